@@ -1,0 +1,3 @@
+from xce.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The controller: the only writer of the log."""

@@ -1,0 +1,287 @@
+"""Turning a request into a fact. Policy and limits are checked here, before the commit, and never on replay."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import UNSET, msgpack, structs
+
+from xce.controller.core import UserFact
+from xce.model import config, facts, limits
+from xce.model.conditions import After, AllOf, Condition, Known, simplify
+from xce.model.errors import BadInput, XceError, suggest
+from xce.model.indices import IndexSet
+from xce.model.job import Job
+from xce.model.ranges import check_spans, format_job
+from xce.model.resources import BUILT_IN, SLOTS, fits, format_amount
+from xce.model.spec import Blobs, Command, JobSpec, digest
+from xce.model.units import format_size
+from xce.protocol import requests
+from xce.protocol.requests import JobRef, Options
+from xce.state import hosts, queues
+from xce.state.cluster import State
+
+_COPIED = (
+    "name",
+    "queue",
+    "priority",
+    "begin",
+    "time_limit",
+    "max_running",
+    "max_failures",
+    "retries",
+    "rerun",
+    "cwd",
+    "output",
+    "error",
+)
+_REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who the kernel says is asking."""
+
+    user: str
+    uid: int
+    owns_personal_cluster: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Records:
+    """The state, with the jobs that a request names and that had to be recalled from the history."""
+
+    state: State
+    recalled: Mapping[int, Job]
+    recalled_blobs: Blobs
+
+    def job(self, number: int) -> Job:
+        job = self.state.jobs.get(number) or self.recalled.get(number)
+        if job is None:
+            raise BadInput(f"There is no job {number}. `xce jobs --all` lists them.")
+        return job
+
+    def find(self, ref: JobRef) -> tuple[Job, IndexSet | None]:
+        """The job, and those of its elements that are named. A range may reach past them, but must hold one."""
+        job = self.job(ref.job)
+        if ref.spans is None:
+            return job, None
+        check_spans(ref.spans)
+        if job.spec.array is None:
+            raise BadInput(f"Job {job.id} is not an array, so it has no elements.")
+        named = IndexSet.of_spans(ref.spans)
+        found = job.elements() & named
+        if not found:
+            raise BadInput(f"There is no element {format_job(job.id, str(named))}; that array has {job.elements()}.")
+        return job, found
+
+
+def jobs_named(request: requests.Request) -> list[int]:
+    """The ids that `Records` must hold for this request."""
+    named = [ref.job for ref in getattr(request, "jobs", ())]
+    if isinstance(request, requests.Submit | requests.Modify):
+        named += [dependency.on.job for dependency in request.options.after]
+    if isinstance(request, requests.Story | requests.Output):
+        named.append(request.job.job)
+    return named
+
+
+def needs_blobs(request: requests.Request) -> bool:
+    return isinstance(request, requests.Control) and request.action in _REQUEUES
+
+
+def check(records: Records, caller: Caller, request: requests.WriteRequest) -> UserFact:
+    state, key, user = records.state, request.key, caller.user
+    match request:
+        case requests.Submit():
+            return _submission(records, caller, request)
+        case requests.Modify():
+            return _modification(records, caller, request)
+        case requests.Control():
+            return _control(records, caller, request)
+        case requests.ApplyConfig():
+            config.check(request.config)
+            return facts.Configured(key, user, request.config)
+        case requests.ControlHost():
+            if request.host not in state.hosts:
+                raise BadInput(hosts.no_such_host(state, request.host))
+            return facts.HostControlled(key, user, request.action, request.host, request.reason)
+        case requests.ControlQueue():
+            if request.queue not in state.config.queues:
+                raise BadInput(queues.no_such_queue(state, request.queue))
+            return facts.QueueControlled(key, user, request.action, request.queue)
+
+
+def warning(state: State, spec: JobSpec) -> str | None:
+    """A job that cannot start as things are is still queued: a larger host may yet join."""
+    if state.hosts and not any(fits(spec.needs, host.info.capacity, {}) for host in state.hosts.values()):
+        wanted = " ".join(format_amount(name, amount) for name, amount in spec.needs.items())
+        return f"No host has {wanted}, so the job waits until one joins. `xce hosts` shows what there is."
+    for name, amount in spec.shared.items():
+        if amount > (total := state.config.shared_resources.get(name, 0)):
+            return f"The cluster has {name}={total}, so the job waits until that is raised to {amount}."
+    return None
+
+
+def _submission(records: Records, caller: Caller, request: requests.Submit) -> facts.Submitted:
+    settings = records.state.config
+    if caller.uid == 0 and not (caller.owns_personal_cluster or settings.allow_root_jobs):
+        raise XceError("This cluster runs no jobs for root. Set allow_root_jobs in its configuration to allow them.")
+    if not request.argv and request.script is None and request.options.items is None:
+        raise BadInput("There is nothing to run.")
+    for argument in request.argv:
+        _check_string(argument, "An argument")
+    blobs: Blobs = {}
+    command = _store(blobs, Command(request.argv, request.script), "The command", limits.COMMAND_BYTES)
+    base = JobSpec(
+        name="",
+        user=caller.user,
+        uid=caller.uid,
+        queue=settings.default_queue or "",
+        needs={SLOTS: 1},
+        command=command,
+        environment="",
+        attached=request.attached,
+        umask=request.umask,
+    )
+    spec = _with_options(records, base, request.options, blobs)
+    return facts.Submitted(request.key, caller.user, spec, request.options.hold, _waiting_on(records, spec), blobs)
+
+
+def _modification(records: Records, caller: Caller, request: requests.Modify) -> facts.Modified:
+    blobs: Blobs = {}
+    changes = []
+    for ref in request.jobs:
+        if ref.spans is not None:
+            raise BadInput(f"The elements of an array share its options, so modify the whole of job {ref.job}.")
+        job = records.job(ref.job)
+        spec = _with_options(records, job.spec, request.options, blobs) if job.unended else job.spec
+        changes.append(
+            facts.Change(
+                job.id, job.revision, spec, _waiting_on(records, spec) if spec.after != job.spec.after else None
+            )
+        )
+    return facts.Modified(request.key, caller.user, tuple(changes), request.options.hold, blobs)
+
+
+def _control(records: Records, caller: Caller, request: requests.Control) -> facts.Controlled:
+    found = [records.find(ref) for ref in request.jobs]
+    # Even one that is in memory: the fact that purges it may be queued ahead of this one.
+    ended = [job for job, _ in found if not job.unended] if needs_blobs(request) else []
+    blobs = dict(records.recalled_blobs)
+    for job in ended:
+        blobs |= records.state.blobs_of(job)
+    targets = tuple(facts.Target(job.id, indices) for job, indices in found)
+    copies = msgpack.decode(msgpack.encode(ended), type=tuple[Job, ...])
+    return facts.Controlled(
+        request.key, caller.user, request.action, targets, request.states, request.signal, copies, blobs
+    )
+
+
+def _with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs) -> JobSpec:
+    state = records.state
+    changes: dict[str, Any] = {name: value for name in _COPIED if (value := getattr(options, name)) is not UNSET}
+    if options.resources:
+        changes |= _resources(state, base, options.resources)
+    if options.after:
+        changes["after"] = _dependency(records, options.after)
+    if options.environment or not base.environment:
+        changes["environment"] = _environment(state.blobs.get(base.environment), options.environment, blobs)
+    if options.items is not None or options.array is not UNSET:
+        changes |= _elements(state, base, options, blobs)
+    spec = structs.replace(base, **changes)
+
+    if not spec.queue:
+        raise BadInput(f"This cluster has no default queue, so give --queue. {suggest('', state.config.queues)}")
+    if spec.queue not in state.config.queues:
+        raise BadInput(queues.no_such_queue(state, spec.queue))
+    if spec.retries and not spec.rerun:
+        raise BadInput("--retries and --no-rerun contradict each other; leave one out.")
+    if spec.array is None and (spec.max_failures or spec.max_running):
+        raise BadInput("--max-failures and a cap on running elements need an array: give --array or --each-line.")
+    if not os.path.isabs(spec.cwd) or b"\0" in spec.cwd + (spec.output or b"") + (spec.error or b""):
+        raise BadInput("The job's folder must be an absolute path, and no path may hold a NUL byte.")
+    return spec
+
+
+def _resources(state: State, base: JobSpec, wanted: dict[str, int]) -> dict[str, object]:
+    needs, shared = dict(base.needs), dict(base.shared)
+    for name, amount in wanted.items():
+        is_shared = name in state.config.shared_resources
+        if not (is_shared or name in BUILT_IN or any(name in host.info.capacity for host in state.hosts.values())):
+            known = {name for host in state.hosts.values() for name in host.info.capacity}
+            known = known.union(state.config.shared_resources).difference(BUILT_IN)
+            raise BadInput(f"'{name}' is neither a shared resource nor one of any host. {suggest(name, known)}")
+        (shared if is_shared else needs)[name] = amount
+    if needs[SLOTS] < 1:
+        raise BadInput("A job needs at least one CPU.")
+    return {
+        "needs": {name: amount for name, amount in sorted(needs.items()) if amount},
+        "shared": {name: amount for name, amount in sorted(shared.items()) if amount},
+    }
+
+
+def _dependency(records: Records, dependencies: tuple[requests.Dependency, ...]) -> Condition:
+    parts: list[After] = []
+    for dependency in dependencies:
+        job, indices = records.find(dependency.on)
+        if len(parts) + (1 if indices is None else len(indices)) > limits.DEPENDENCIES:
+            raise BadInput(f"A job may depend on {limits.DEPENDENCIES:,} others. Depend on a whole array instead.")
+        parts += [After(job.id, index, dependency.want) for index in indices or [None]]
+    return parts[0] if len(parts) == 1 else AllOf(tuple(parts))
+
+
+def _waiting_on(records: Records, spec: JobSpec) -> Condition | None:
+    """Copies in the verdicts on jobs that have ended, since those may have left memory by the time of `apply`."""
+
+    def judge(leaf: After) -> After | Known:
+        return records.job(leaf.job).judge(leaf)
+
+    return None if spec.after is None else simplify(spec.after, judge)
+
+
+def _environment(earlier: bytes | None, assignments: tuple[bytes, ...], blobs: Blobs) -> str:
+    variables: dict[bytes, bytes] = msgpack.decode(earlier) if earlier else {}
+    for assignment in assignments:
+        name, _, value = assignment.partition(b"=")
+        _check_string(assignment, f"The variable {name[:80].decode(errors='replace')}")
+        if name:
+            variables[name] = value
+    return _store(blobs, variables, "The environment", limits.ENVIRONMENT_BYTES)
+
+
+def _elements(state: State, base: JobSpec, options: Options, blobs: Blobs) -> dict[str, object]:
+    changes: dict[str, object] = {}
+    count = None
+    if options.items is not None:
+        items = options.items.split(b"\0")
+        _check_string(max(items, key=len) + b"XCE_ITEM=", "A line of the list")
+        count = len(items)
+        changes["items"] = _store(blobs, items, "The list", 2 * limits.ITEM_LIST_BYTES)
+    elif base.items is not None:
+        count = len(msgpack.decode(state.blobs[base.items]))
+    spans = ((1, count or 0, 1),) if options.array is UNSET else options.array
+    if not spans:
+        raise BadInput("An array needs at least one element.")
+    check_spans(spans)
+    if count is not None and not all(first >= 1 and last <= count for first, last, _ in spans):
+        raise BadInput(f"With --each-line, --array chooses among the list's {count} items, counted from 1.")
+    return changes | {"array": spans}
+
+
+def _check_string(value: bytes, what: str) -> None:
+    if len(value) > limits.STRING_BYTES:
+        raise BadInput(
+            f"{what} is longer than the {format_size(limits.STRING_BYTES)} that Linux can pass to a program."
+        )
+    if b"\0" in value:
+        raise BadInput(f"{what} holds a NUL byte, which cannot be passed to a program.")
+
+
+def _store(blobs: Blobs, value: object, what: str, limit: int) -> str:
+    blob = msgpack.encode(value)
+    if len(blob) > limit:
+        raise BadInput(f"{what} takes {format_size(len(blob))}, over the limit of {format_size(limit)}.")
+    blobs[name := digest(blob)] = blob
+    return name

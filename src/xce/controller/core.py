@@ -1,0 +1,179 @@
+"""The primary, with no I/O: messages and the time in, entries to commit and an outbox out.
+
+The shell takes `next_entry`, makes it durable, and only then calls `committed`.
+"""
+
+from itertools import islice
+
+from msgspec import msgpack, structs
+
+from xce.controller.feed import Feed, Tail
+from xce.controller.outbox import Close, Outbox, Peer, Say, Send
+from xce.controller.pipeline import Pipeline
+from xce.controller.sessions import Sessions
+from xce.model.attempt import Run, Standing
+from xce.model.facts import (
+    Configured,
+    Controlled,
+    Elected,
+    Entry,
+    HostControlled,
+    Modified,
+    Purged,
+    QueueControlled,
+    Reported,
+    RoundEnded,
+    Submitted,
+    Undelivered,
+)
+from xce.protocol import daemons
+from xce.protocol.daemons import Heartbeat, Launch, Steer, ToController
+from xce.state import effects
+from xce.state.apply import apply_entry
+from xce.state.cluster import State
+
+KEEP_ENDED_JOBS_MS = 30_000  # in memory; the history keeps them for good
+KEEP_REQUEST_KEYS_MS = 15 * 60_000  # far longer than a command retries
+PURGE_EVERY_MS = 5000
+PURGE_AT_ONCE = 20_000
+
+UserFact = Submitted | Modified | Controlled | Configured | HostControlled | QueueControlled
+
+
+class Controller:
+    def __init__(self, state: State, term: int, tail: Tail) -> None:
+        self.state, self.term = state, term
+        self._outbox: Outbox = []
+        self.pipeline = Pipeline()
+        self.feed = Feed(state, tail, self._outbox)
+        self.sessions = Sessions(state, term, self.pipeline, self._outbox)
+        self._item_lists: dict[str, list[bytes]] = {}
+        self._last_tick: float | None = None
+        self._last_purge = 0
+        self.pipeline.propose(Elected(term))
+
+    @property
+    def leading(self) -> bool:
+        """Its first fact is committed, so its state is the latest. Until then it must serve nobody."""
+        return self.state.term == self.term
+
+    @property
+    def has_work(self) -> bool:
+        return self.pipeline.waiting or self.sessions.joins_waiting
+
+    def drain(self) -> Outbox:
+        actions = self._outbox.copy()
+        self._outbox.clear()
+        return actions
+
+    def request(self, fact: UserFact) -> None:
+        """Queues a request that was checked. Its answer is an `Answered` effect of a later commit."""
+        if isinstance(fact, Submitted) and not self.pipeline.may_drop_blobs:
+            new = {name: blob for name, blob in fact.blobs.items() if name not in self.state.blobs}
+            fact = structs.replace(fact, blobs=new)
+        self.pipeline.propose(fact, once=fact.key)
+
+    def receive(self, peer: Peer, message: ToController) -> None:
+        match peer.role, message:
+            case "worker", daemons.Join():
+                self.sessions.join(peer, message)
+            case "worker", daemons.Heartbeat() | daemons.Update() | daemons.ReportPage():
+                self._from_worker(peer, message)
+            case "scheduler", daemons.Decisions():
+                for decision in message.decisions:
+                    self.pipeline.propose(decision, once=decision.attempt)
+            case "scheduler", daemons.Subscribe():
+                self.feed.subscribe(peer, message)
+            case "scheduler", daemons.Heartbeat():
+                self._outbox.append(Send(peer, Heartbeat()))
+            case _:
+                self._outbox.append(Close(peer, f"a {peer.role} may not send {type(message).__name__}"))
+
+    def _from_worker(self, peer: Peer, message: Heartbeat | daemons.Update | daemons.ReportPage) -> None:
+        if self.sessions.heard_from(peer) is None:
+            return
+        match message:
+            case daemons.Update():
+                self.pipeline.propose(Reported(peer.name, message.findings))
+            case daemons.ReportPage():
+                self.sessions.rounds.receive(peer, message, self.sessions.listened)
+            case daemons.Heartbeat():
+                self.feed.measured(peer.name, message.usage)
+                self._outbox.append(Send(peer, Heartbeat()))
+
+    def closed(self, peer: Peer) -> None:
+        self.sessions.closed(peer)
+        self.feed.subscribers.pop(peer, None)
+
+    def tick(self, monotonic: float, wall: int) -> None:
+        self.sessions.tick(0 if self._last_tick is None else monotonic - self._last_tick)
+        self._last_tick = monotonic
+        if abs(wall - self._last_purge) >= PURGE_EVERY_MS:
+            self._last_purge = wall
+            self._purge(wall)
+
+    def _purge(self, wall: int) -> None:
+        state = self.state
+        ended = (number for number in state.ended_jobs if number not in state.skipped_jobs)
+        old = (number for number in ended if (state.jobs[number].ended_at or 0) <= wall - KEEP_ENDED_JOBS_MS)
+        jobs = tuple(sorted(islice(old, PURGE_AT_ONCE)))
+        # By the log's own clock too, so that a step of ours cannot forget a key that is still being retried.
+        before = min(wall, state.now) - KEEP_REQUEST_KEYS_MS
+        oldest = next(iter(state.answers.values()), None)
+        if jobs or (oldest is not None and oldest.at < before):
+            self.pipeline.propose(Purged(jobs, before), once="purge")
+            self._item_lists.clear()
+
+    def next_entry(self, wall: int) -> Entry | None:
+        if self.pipeline.in_flight is None:
+            self.sessions.propose_joins()
+        return self.pipeline.take(self.state.position + 1, wall)
+
+    def committed(self) -> effects.Effects:
+        """The entry from `next_entry` is durable. Until now, nothing has changed and nobody has been told."""
+        entry = self.pipeline.landed()
+        happened = apply_entry(self.state, entry)
+        self.feed.publish(entry)
+        for effect in happened:
+            self._act_on(effect)
+        for fact in entry.facts:
+            if isinstance(fact, RoundEnded):
+                self.sessions.round_committed(fact)
+        return happened
+
+    def _act_on(self, effect: effects.Effect) -> None:
+        match effect:
+            case effects.JobEvent():
+                pass  # the commonest, so it is matched first
+            case effects.Dispatched(run):
+                wanted = run.stop is None and run.standing is Standing.CURRENT and run.attempt in self.state.runs
+                if not (wanted and self.sessions.send(run.allocation.host, self._launch(run))):
+                    self.pipeline.propose(Undelivered(run.attempt))
+            case effects.HoldingsChanged(attempt) if attempt not in self.state.runs:
+                self.feed.forget(attempt)
+            case effects.Judged(host, attempts):
+                self.sessions.send(host, daemons.Acknowledge(tuple(attempts)))
+            case effects.Steered(run):
+                stop = run.stop is not None or run.standing is Standing.STALE
+                time_limit = run.spec.time_limit if run.spec else None
+                self.sessions.send(run.allocation.host, Steer(run.attempt, stop, run.suspended, time_limit))
+            case effects.Signalled(run, signal):
+                self.sessions.send(run.allocation.host, daemons.Signal(run.attempt, signal))
+            case effects.Admitted():
+                self.sessions.admit(effect)
+            case effects.ConfigChanged():
+                for host in self.sessions.by_host:
+                    self.sessions.send(host, daemons.Configure(self.state.config))
+            case effects.HostChanged(host, what):
+                self._outbox.append(Say(f"host {host}: {what}"))
+
+    def _launch(self, run: Run) -> Launch:
+        spec, blobs = self.state.jobs[run.attempt.job].spec, self.state.blobs
+        item = None
+        if spec.items is not None and spec.items in blobs:
+            if spec.items not in self._item_lists:
+                self._item_lists[spec.items] = msgpack.decode(blobs[spec.items])
+            item = self._item_lists[spec.items][run.attempt.index - 1]
+        # A job adopted after a restore has no command. Its keeper then ends it, and says why.
+        command, environment = blobs.get(spec.command, b""), blobs.get(spec.environment, b"")
+        return Launch(run.attempt, run.spec or spec, run.allocation, command, environment, item)

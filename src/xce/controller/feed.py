@@ -1,0 +1,78 @@
+"""The feed: committed entries for mirrors, with usage riding along uncommitted."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from xce.controller.outbox import Outbox, Peer, Send, SendSnapshot
+from xce.controller.pipeline import weight
+from xce.model.attempt import Attempt
+from xce.model.facts import Entry, without_blobs
+from xce.model.limits import MIB
+from xce.model.resources import MEMORY, Amounts
+from xce.protocol.daemons import CaughtUp, Subscribe, Usage, UsageChanged
+from xce.state.cluster import State
+
+TAIL_WEIGHT = 30_000
+
+
+class Tail:
+    """The latest entries, from which a subscriber resumes. A standby keeps one too, for when it takes over."""
+
+    def __init__(self) -> None:
+        self.entries: deque[Entry] = deque()
+        self._weight = 0
+
+    def add(self, committed: Entry) -> Entry:
+        entry = without_blobs(committed)
+        self.entries.append(entry)
+        self._weight += sum(map(weight, entry.facts))
+        while self._weight > TAIL_WEIGHT:
+            self._weight -= sum(map(weight, self.entries.popleft().facts))
+        return entry
+
+
+class Feed:
+    def __init__(self, state: State, tail: Tail, outbox: Outbox) -> None:
+        self.subscribers: dict[Peer, int] = {}  # with their pids
+        self.usage: dict[Attempt, Usage] = {}
+        self._published: dict[Attempt, Usage] = {}
+        self._state, self._tail, self._outbox = state, tail, outbox
+
+    def subscribe(self, peer: Peer, request: Subscribe) -> None:
+        state, entries = self._state, self._tail.entries
+        if request.generation != state.generation or not 0 <= state.position - request.position <= len(entries):
+            self._outbox.append(SendSnapshot(peer))
+            return
+        self.subscribers[peer] = request.pid
+        self._outbox += (Send(peer, entry) for entry in entries if entry.position > request.position)
+        if self._published:
+            self._outbox.append(Send(peer, UsageChanged(tuple(self._published.values()))))
+        self._outbox.append(Send(peer, CaughtUp()))
+
+    def publish(self, committed: Entry) -> None:
+        entry = self._tail.add(committed)
+        self._outbox += (Send(peer, entry) for peer in self.subscribers)
+
+    def measured(self, host: str, readings: Iterable[Usage]) -> None:
+        changed = []
+        for usage in readings:
+            run = self._state.runs.get(usage.attempt)
+            if run is not None and run.allocation.host == host:
+                self.usage[usage.attempt] = usage
+                before = self._published.get(usage.attempt)
+                if before is None or _differs_materially(before.amounts, usage.amounts):
+                    self._published[usage.attempt] = usage
+                    changed.append(usage)
+        if changed:
+            self._outbox += (Send(peer, UsageChanged(tuple(changed))) for peer in self.subscribers)
+
+    def forget(self, attempt: Attempt) -> None:
+        self.usage.pop(attempt, None)
+        self._published.pop(attempt, None)
+
+
+def _differs_materially(before: Amounts, now: Amounts) -> bool:
+    return any(
+        abs(now.get(name, 0) - before.get(name, 0)) > max(before.get(name, 0) // 10, 16 * MIB if name == MEMORY else 0)
+        for name in before.keys() | now.keys()
+    )

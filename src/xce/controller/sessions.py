@@ -1,0 +1,150 @@
+"""The connections of workers: who may join, what each is told, and when silence has lasted too long."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from xce.controller.outbox import Close, Outbox, Peer, Send
+from xce.controller.pipeline import Pipeline
+from xce.controller.rounds import Rounds
+from xce.model.attempt import Standing
+from xce.model.facts import HostJoined, HostLeft, HostLost, HostSilent, RoundEnded
+from xce.model.host import Contact, SessionId
+from xce.model.units import seconds
+from xce.protocol.daemons import Configure, Join, Joined, Message, Reconciled, Refused
+from xce.state.cluster import State
+from xce.state.effects import Admitted
+from xce.state.lifecycle import may_run_again
+
+JOINS_PER_COMMIT = 64
+
+
+@dataclass(slots=True)
+class Session:
+    peer: Peer
+    join: Join
+    id: SessionId
+    admitted: bool = False  # its join is committed and answered
+
+
+class Sessions:
+    def __init__(self, state: State, term: int, pipeline: Pipeline, outbox: Outbox) -> None:
+        self.by_host: dict[str, Session] = {}
+        self.rounds = Rounds(state, pipeline, outbox)
+        self.listened = 0.0  # seconds for which this primary could have heard its workers
+        self._state, self._term, self._pipeline, self._outbox = state, term, pipeline, outbox
+        self._heard: dict[str, float] = {}
+        self._waiting: dict[str, Session] = {}
+        self._joins = 0
+        self._next_scan = 0.0
+
+    @property
+    def joins_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def heard_from(self, peer: Peer) -> Session | None:
+        """The peer's session, unless a later connection has replaced it."""
+        session = self.by_host.get(peer.name)
+        if session is None or session.peer != peer:
+            return None
+        self._heard[peer.name] = self.listened
+        return session
+
+    def send(self, host: str, message: Message) -> bool:
+        """Nothing is queued for a host that is away: its next round makes up for it."""
+        session = self.by_host.get(host)
+        if session is None or not session.admitted:
+            return False
+        self._outbox.append(Send(session.peer, message))
+        return True
+
+    def join(self, peer: Peer, join: Join) -> None:
+        if refusal := self._refusal(peer, join):
+            self._outbox += Send(peer, refusal), Close(peer, refusal.reason)
+            return
+        if earlier := self.by_host.get(join.host):
+            self._hang_up(earlier, "the worker has connected again")
+        self._joins += 1
+        self.by_host[join.host] = self._waiting[join.host] = Session(peer, join, (self._term, self._joins))
+        self._heard[join.host] = self.listened
+
+    def _refusal(self, peer: Peer, join: Join) -> Refused | None:
+        if join.host != peer.name:
+            return Refused(f"the certificate of {peer.name} cannot speak for {join.host}", final=True)
+        taken = f"another worker is already called {join.host}; give this one another --name"
+        if incumbent := self.by_host.get(join.host):
+            # A spool is locked by its worker, so the same spool in the same boot means that the incumbent is gone.
+            theirs = incumbent.join.info
+            if (theirs.boot_id, theirs.spool_id) != (join.info.boot_id, join.info.spool_id):
+                return Refused(taken, final=self.listened - self._heard[join.host] + 1 < join.refused_for)
+            return None
+        host = self._state.hosts.get(join.host)
+        if host is None or host.info.spool_id == join.info.spool_id or host.contact is Contact.UNAVAIL:
+            return None
+        if self._state.host_runs[host.name]:
+            # The worker that has the jobs may be a moment behind, as after a failover.
+            return Refused(f"a worker with another spool has the jobs of {join.host}, and may yet return", final=False)
+        return None
+
+    def propose_joins(self) -> None:
+        for name in list(islice(self._waiting, JOINS_PER_COMMIT)):
+            session = self._waiting.pop(name)
+            has_news = session.join.holds_attempts or self._restored_since(session.join)
+            self._pipeline.propose(HostJoined(name, session.id, session.join.info, has_news))
+
+    def _restored_since(self, join: Join) -> bool:
+        return 0 < join.generation < self._state.generation
+
+    def admit(self, admitted: Admitted) -> None:
+        session = self.by_host.get(admitted.host)
+        if session is None or session.id != admitted.session:
+            return
+        session.admitted = True
+        self.send(admitted.host, Joined(self._state.generation, self._term, admitted.needs_round))
+        self.send(admitted.host, Configure(self._state.config))
+        if admitted.needs_round:
+            self.rounds.start(session.peer, session.id, self.listened, restored=self._restored_since(session.join))
+        if not self._restored_since(session.join):
+            self.send(admitted.host, Reconciled(self._state.generation))
+
+    def round_committed(self, fact: RoundEnded) -> None:
+        session = self.by_host.get(fact.host)
+        if fact.complete and session and session.id == fact.session and self._restored_since(session.join):
+            self.send(fact.host, Reconciled(self._state.generation))
+
+    def closed(self, peer: Peer) -> None:
+        session = self.by_host.get(peer.name)
+        if session is not None and session.peer == peer:
+            del self.by_host[peer.name]
+            self.rounds.drop(peer)
+            if self._waiting.pop(peer.name, None) is None:
+                self._pipeline.propose(HostLeft(peer.name, session.id))
+
+    def _hang_up(self, session: Session, why: str) -> None:
+        self._outbox.append(Close(session.peer, why))
+        self.closed(session.peer)
+
+    def tick(self, elapsed: float) -> None:
+        interval = seconds(self._state.config.heartbeat_interval)
+        if not self._waiting:
+            self.listened += min(elapsed, interval / 2)  # a longer gap is our own stall
+        self.rounds.expire(self.listened)
+        if self.listened >= self._next_scan:
+            self._next_scan = self.listened + min(interval / 4, 1)
+            self._scan_for_silence()
+
+    def _scan_for_silence(self) -> None:
+        state = self._state
+        limit, lost_after = state.config.silence_limit, seconds(state.config.lost_after)
+        for name, host in state.hosts.items():
+            silence = self.listened - self._heard.get(name, 0)
+            if silence < limit:
+                continue
+            if session := self.by_host.get(name):
+                self._hang_up(session, f"no heartbeat for {silence:.1f}s")
+            if host.contact is not Contact.UNAVAIL:
+                self._pipeline.propose(HostSilent(name, host.session), once=("silent", name))
+            elif silence >= lost_after and any(
+                run.standing is Standing.CURRENT and may_run_again(state.jobs[attempt.job], run)
+                for attempt, run in state.host_runs[name].items()
+            ):
+                self._pipeline.propose(HostLost(name, host.session), once=("lost", name))

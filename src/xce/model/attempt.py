@@ -1,0 +1,100 @@
+"""An attempt is one run of a job's element. These types say what it holds and how it went."""
+
+import signal
+from enum import StrEnum
+
+from msgspec import Struct
+
+from xce.model.resources import Allocation
+from xce.model.spec import JobSpec
+
+
+class Attempt(Struct, array_like=True, frozen=True, order=True, gc=False):
+    """Of two attempts of one element, the greater is the newer."""
+
+    job: int
+    index: int
+    generation: int
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.job}.{self.index}.{self.generation}.{self.number}"
+
+
+class Reason(StrEnum):
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    MEMORY = "memory"
+    DEPENDENCY = "dependency"
+    LAUNCH = "launch"
+    LOST = "lost"
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    FINISHED_OK = "ok"
+    FINISHED_FAIL = "fail"
+    LOST = "lost"  # it started and is gone, with no status to be had
+    UNRECOGNIZED = "unrecognized"
+
+
+class Finding(Struct, array_like=True, frozen=True, gc=False):
+    """What a keeper says of one attempt, as it happens or in answer to a query. Times are its host's."""
+
+    attempt: Attempt
+    status: Status
+    started_at: int | None = None
+    finished_at: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    reason: Reason | None = None  # CANCELLED whenever the controller had it stopped, for whatever cause
+    detail: str = ""
+    host_fault: bool = False  # it never started, and another host could do better
+    cpu_ms: int | None = None
+    peak_memory: int | None = None
+    extra: bool = False  # not queried; then the last two fields carry what an adoption needs
+    spec: JobSpec | None = None
+    allocation: Allocation | None = None
+
+    def describe(self) -> str:
+        status = ""
+        if self.signal is not None:
+            status = f"signal {self.signal} ({signal.strsignal(self.signal)})"
+        elif self.exit_code is not None:
+            status = f"exit code {self.exit_code}"
+        return "; ".join(part for part in (self.detail, status) if part)
+
+
+class Standing(StrEnum):
+    CURRENT = "current"
+    GIVEN_UP = "given up"  # the job has moved on and its shared resources are free; its host stays charged
+    STALE = "stale"  # known to run though the job has moved on: charged in full until it is dead
+
+
+class Stop(StrEnum):
+    CANCEL = "cancel"
+    REQUEUE = "requeue"
+
+
+class Run(Struct, array_like=True, gc=False):
+    """An attempt that a host was given and has not reported as over."""
+
+    attempt: Attempt
+    allocation: Allocation
+    spec: JobSpec | None  # as dispatched; only a stale attempt can be without one
+    boot_id: str
+    spool_id: str
+    started_at: int | None = None
+    standing: Standing = Standing.CURRENT
+    stop: Stop | None = None
+    suspended: bool = False
+    steered: bool = False  # an intent was committed since the dispatch, so every join must hear it again
+
+
+class Ending(Struct, array_like=True, frozen=True, gc=False):
+    """The history's record of the last attempt of an element."""
+
+    finding: Finding
+    hosts: list[str]
+    outputs: tuple[bytes, bytes]

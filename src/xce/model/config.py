@@ -1,0 +1,91 @@
+"""The cluster's configuration. This one model gives the YAML's checks, the JSON Schema and the binary."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from xce.model import limits
+from xce.model.errors import BadInput, suggest
+from xce.model.resources import BUILT_IN
+from xce.model.units import DURATION_PATTERN, parse_duration, seconds
+
+Duration = Annotated[str, Meta(pattern=DURATION_PATTERN)]
+Name = Annotated[str, Meta(pattern=limits.IDENTIFIER)]
+Count = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
+
+
+class Queue(Struct, frozen=True, forbid_unknown_fields=True):
+    priority: Annotated[
+        int, Meta(ge=-limits.PRIORITY, le=limits.PRIORITY, description="Jobs of a higher queue are placed first.")
+    ] = 30
+    default: Annotated[bool, Meta(description="Takes the jobs that name no queue.")] = False
+    preempts: Annotated[
+        tuple[Name, ...], Meta(description="Queues that this one may preempt. Checked, but not acted on.")
+    ] = ()
+    description: Annotated[str, Meta(max_length=limits.NAME_LENGTH, description="Shown by `xce queues`.")] = ""
+
+
+class Config(Struct, frozen=True, forbid_unknown_fields=True):
+    """The settings of an XCE cluster."""
+
+    heartbeat_interval: Annotated[Duration, Meta(description="How often a worker reports.")] = "2s"
+    inactive_heartbeat_count: Annotated[
+        int, Meta(ge=2, le=10_000, description="A host that misses this many heartbeats is UNAVAIL.")
+    ] = 5
+    worker_resync_window: Annotated[
+        Duration, Meta(description="How long a worker keeps outcomes that the controller has acknowledged.")
+    ] = "10m"
+    worker_resync_timeout: Annotated[
+        Duration, Meta(description="How long the controller waits for the next page of a rejoining worker's report.")
+    ] = "30s"
+    lost_after: Annotated[
+        Duration, Meta(description="An unreachable host's rerunnable jobs are requeued after this.")
+    ] = "30m"
+    kill_grace: Annotated[Duration, Meta(description="The time between SIGTERM and SIGKILL.")] = "5s"
+    allow_root_jobs: Annotated[bool, Meta(description="Lets root submit to a cluster that is not personal.")] = False
+    shared_resources: Annotated[
+        dict[Name, Count], Meta(description="Amounts that all hosts draw on, such as licences.")
+    ] = {}
+    queues: Annotated[dict[Name, Queue], Meta(description="The queues, by name.")] = field(
+        default_factory=lambda: {"normal": Queue(default=True)}
+    )
+
+    @property
+    def silence_limit(self) -> float:
+        return seconds(self.heartbeat_interval) * self.inactive_heartbeat_count
+
+    @property
+    def default_queue(self) -> str | None:
+        """The marked one, else the only one, else the one called normal."""
+        marked = [name for name, queue in self.queues.items() if queue.default]
+        if marked or len(self.queues) == 1:
+            return (marked or list(self.queues))[0]
+        return "normal" if "normal" in self.queues else None
+
+
+class Contradiction(BadInput):
+    """Settings that are each well formed, but cannot be used."""
+
+    def __init__(self, path: tuple[str, ...], problem: str) -> None:
+        super().__init__(f"{'.'.join(path)}: {problem}")
+        self.path = path
+
+
+def check(config: Config) -> None:
+    for key in ("heartbeat_interval", "worker_resync_timeout"):
+        if parse_duration(getattr(config, key)) < 10:
+            raise Contradiction((key,), "must be at least 10ms.")
+    for name in config.shared_resources:
+        if name in BUILT_IN:
+            raise Contradiction(("shared_resources", name), "every host has a resource of this name; choose another.")
+    if not config.queues:
+        raise Contradiction(("queues",), "name at least one queue, or leave this key out.")
+    defaults = [name for name, queue in config.queues.items() if queue.default]
+    if len(defaults) > 1:
+        raise Contradiction(("queues", defaults[1], "default"), f"'{defaults[0]}' is the default already.")
+    for name, queue in config.queues.items():
+        others = config.queues.keys() - {name} if queue.preempts else set()
+        for victim in queue.preempts:
+            if victim not in others:
+                problem = f"there is no other queue '{victim}'. {suggest(victim, others)}"
+                raise Contradiction(("queues", name, "preempts"), problem)

@@ -1,0 +1,142 @@
+"""Reading a configuration from YAML or from its built form, and writing either."""
+
+import io
+import re
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from xce.model import envelope, limits
+from xce.model.config import Config, Contradiction, check
+from xce.model.errors import BadInput, Damaged, suggest
+from xce.model.units import DURATION_PATTERN, format_duration, parse_duration
+
+BUILT = envelope.Format(b"XCECONF\0", 1, "a built configuration")
+
+Path = tuple[str, ...]
+
+
+def build(config: Config) -> bytes:
+    return BUILT.wrap(msgspec.msgpack.encode(config, order="deterministic"))
+
+
+def schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Config)}
+
+
+def to_yaml(settings: object) -> str:
+    text = io.StringIO()
+    YAML().dump(settings, text)
+    return text.getvalue()
+
+
+def parse(data: bytes, source: str) -> Config:
+    if len(data) > limits.CONFIG_BYTES:
+        raise BadInput(f"{source} is larger than the limit of {limits.CONFIG_BYTES // limits.MIB} MiB.")
+    if data.startswith(BUILT.magic):
+        try:
+            config = msgspec.msgpack.decode(BUILT.unwrap(data, source), type=Config)
+        except (Damaged, msgspec.DecodeError) as error:
+            raise BadInput(str(error)) from None
+        check(config)
+        return config
+    document = _load_yaml(data, source)
+    try:
+        config = msgspec.convert(_read(document, inspect.type_info(Config), ()), Config)
+        check(config)
+    except Contradiction as error:
+        raise BadInput(f"{source}:{_line_of(document, error.path)}: {error}") from None
+    return config
+
+
+def _load_yaml(data: bytes, source: str) -> object:
+    try:
+        return YAML().load(data)
+    except MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line + 1
+        problem = error.problem or error.context
+        if isinstance(error, DuplicateKeyError):
+            problem = problem.partition(" with value")[0]
+        elif "'\\t'" in problem:
+            problem = "found a tab, but YAML is indented with spaces"
+        raise BadInput(f"{source}:{line}: {problem}.") from None
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise BadInput(f"{source} cannot be read as YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+
+
+def _line_of(document: object, path: Path) -> int:
+    """The line of the deepest key of `path` that the file spells out."""
+    line = 0
+    for name in path:
+        if not isinstance(document, CommentedMap):
+            break
+        key = next((key for key in document.lc.data or () if str(key) == name), None)
+        if key is None:
+            break
+        line, document = document.lc.key(key)[0], document[key]
+    return line + 1
+
+
+def _read(value: object, kind: inspect.Type, path: Path) -> object:
+    """Checks a YAML value against the model. msgspec would too, but its errors name no dictionary key."""
+    match kind:
+        case inspect.Metadata():
+            return _read(value, kind.type, path)
+        case inspect.StructType():
+            fields = {field.name: field.type for field in kind.fields}
+            settings = _mapping(value, path)
+            for key in settings:
+                if key not in fields:
+                    raise Contradiction((*path, key), f"unknown key. {suggest(key, fields)}")
+            return {key: _read(each, fields[key], (*path, key)) for key, each in settings.items()}
+        case inspect.DictType():
+            return {
+                _read(key, kind.key_type, (*path, key)): _read(each, kind.value_type, (*path, key))
+                for key, each in _mapping(value, path).items()
+            }
+        case inspect.VarTupleType():
+            if not isinstance(value, list):
+                raise Contradiction(path, "expected a list, such as [a, b].")
+            return [_read(each, kind.item_type, path) for each in value]
+    if value is None or isinstance(value, dict | list):
+        raise Contradiction(path, "has no value." if value is None else "expected a single value.")
+    try:
+        return _scalar(str(value), kind)
+    except BadInput as error:
+        raise Contradiction(path, str(error)) from None
+
+
+def _mapping(value: object, path: Path) -> dict[str, object]:
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise Contradiction(path or ("the file",), "expected lines like 'key: value', with a space after the colon.")
+    return {str(key): each for key, each in value.items()}
+
+
+def _scalar(text: str, kind: inspect.Type) -> object:
+    match kind:
+        case inspect.BoolType():
+            if text.lower() not in ("true", "false", "yes", "no", "on", "off"):
+                raise BadInput(f"'{text}' is neither true nor false.")
+            return text.lower() in ("true", "yes", "on")
+        case inspect.IntType(ge=int(least), le=int(most)):
+            if not re.fullmatch("[-+]?[0-9]{1,30}", text):
+                raise BadInput(f"'{text}' is not a whole number.")
+            if not least <= int(text) <= most:
+                raise BadInput(f"must be at least {least}." if int(text) < least else f"must be at most {most}.")
+            return int(text)
+        case inspect.StrType() if kind.pattern == DURATION_PATTERN:
+            return format_duration(parse_duration(text))  # one spelling, so equal settings build to equal bytes
+        case inspect.StrType():
+            if kind.pattern == limits.IDENTIFIER and not re.fullmatch(kind.pattern, text):
+                raise BadInput(f"'{text}' is not a valid name: {limits.IDENTIFIER_RULE}.")
+            if kind.max_length and len(text) > kind.max_length:
+                raise BadInput(f"is longer than the limit of {kind.max_length} characters.")
+            return text
+    raise TypeError(f"the configuration reader does not know {kind}")

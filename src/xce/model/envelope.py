@@ -1,0 +1,36 @@
+"""The header of what XCE stores: a magic word, a format version and a checksum."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+from xce.model.errors import Damaged
+
+_HEADER = struct.Struct(">8sHI")
+
+
+class Format(NamedTuple):
+    magic: bytes
+    version: int
+    what: str
+
+    def wrap(self, body: bytes) -> bytes:
+        return _HEADER.pack(self.magic, self.version, zlib.crc32(body)) + body
+
+    def unwrap(self, data: bytes, source: str) -> memoryview:
+        if len(data) < _HEADER.size or not data.startswith(self.magic):
+            raise Damaged(f"{source} is not {self.what}.")
+        _, version, checksum = _HEADER.unpack_from(data)
+        self.check_version(version, source)
+        body = memoryview(data)[_HEADER.size :]
+        if zlib.crc32(body) != checksum:
+            raise Damaged(f"{source} is damaged: its checksum does not match.")
+        return body
+
+    def check_version(self, version: int, source: str) -> None:
+        if version > self.version:
+            raise TooNew(f"{source} has format {version}, but this XCE reads up to {self.version}. Upgrade XCE.")
+
+
+class TooNew(Damaged):
+    """Written by a later version. It must be left as it is."""

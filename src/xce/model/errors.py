@@ -1,0 +1,31 @@
+"""Errors that are meant for a user's eyes."""
+
+from collections.abc import Iterable
+
+
+class XceError(Exception):
+    """An operation failed. The message names the cause and, where there is one, the way out."""
+
+    exit_status = 1
+
+
+class BadInput(XceError):
+    """The user asked for something that cannot be right."""
+
+    exit_status = 2
+
+
+class Damaged(XceError):
+    """Stored data is not what was written, or is in a format that this version cannot read."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or else lists them."""
+    from difflib import get_close_matches  # only errors pay for the import
+
+    names = sorted(known)
+    if nearest := get_close_matches(word[:100].lower(), names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -1,0 +1,230 @@
+"""Facts: what the log holds. What a released fact does never changes; new behaviour is a new fact."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct, msgpack, structs
+
+from xce.model import envelope
+from xce.model.attempt import Attempt, Finding
+from xce.model.conditions import Condition
+from xce.model.config import Config
+from xce.model.host import HostInfo, SessionId
+from xce.model.indices import IndexSet
+from xce.model.job import Job, JobState
+from xce.model.resources import Allocation
+from xce.model.spec import Blobs, JobSpec
+
+
+class _Fact(Struct, array_like=True, frozen=True, tag=True, gc=False):
+    pass
+
+
+class Elected(_Fact, frozen=True):
+    """A primary's first fact. No worker is connected to it yet."""
+
+    term: int
+
+
+class Restored(_Fact, frozen=True):
+    """The state came from a backup, so hosts may know of jobs and attempts that it does not."""
+
+    generation: int
+    next_job: int
+
+
+class Purged(_Fact, frozen=True):
+    """Ended jobs and old request keys leave memory. The history keeps the jobs."""
+
+    jobs: tuple[int, ...]
+    requests_before: int
+
+
+class Requested(_Fact, frozen=True):
+    """What a user asked for. `apply` remembers the key and its answer, so a retry does nothing twice."""
+
+    key: str
+    user: str
+
+
+class Submitted(Requested, frozen=True):
+    spec: JobSpec
+    held: bool = False
+    waiting_on: Condition | None = None  # spec.after, with the verdicts that were in at the check
+    blobs: Blobs = {}
+
+
+class Change(Struct, array_like=True, frozen=True, gc=False):
+    job: int
+    revision: int
+    spec: JobSpec
+    waiting_on: Condition | None = None  # counts only if spec.after differs
+
+
+class Modified(Requested, frozen=True):
+    changes: tuple[Change, ...]
+    hold: bool = False
+    blobs: Blobs = {}
+
+
+class Action(StrEnum):
+    CANCEL = "cancel"
+    FORCE_CANCEL = "force-cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    SUSPEND = "suspend"
+    RESUME = "resume"
+    REQUEUE = "requeue"
+    REQUEUE_FAILED = "requeue-failed"
+    SIGNAL = "signal"
+
+
+class Target(Struct, array_like=True, frozen=True, gc=False):
+    job: int
+    indices: IndexSet | None = None  # None is the whole job
+
+
+class Controlled(Requested, frozen=True):
+    action: Action
+    targets: tuple[Target, ...]
+    states: tuple[JobState, ...] = ()  # if any, only elements in these states
+    signal: int = 0
+    recalled: tuple[Job, ...] = ()  # ended jobs to requeue, in case they have left memory
+    blobs: Blobs = {}
+
+
+class Configured(Requested, frozen=True):
+    config: Config
+
+
+HostAction = Literal["close", "open", "lock", "unlock", "forget"]
+QueueAction = Literal["close", "open", "pause", "resume"]
+
+
+class HostControlled(Requested, frozen=True):
+    action: HostAction
+    host: str
+    reason: str = ""
+
+
+class QueueControlled(Requested, frozen=True):
+    action: QueueAction
+    queue: str
+
+
+class Dispatch(_Fact, frozen=True):
+    """A scheduler's decision. `apply` accepts or declines it, and every mirror learns which from its own `apply`."""
+
+    attempt: Attempt
+    revision: int
+    seen: int  # the log position that the scheduler had reached
+    allocation: Allocation
+
+
+class Undelivered(_Fact, frozen=True):
+    """The primary that committed this dispatch did not send it."""
+
+    attempt: Attempt
+
+
+class HostJoined(_Fact, frozen=True):
+    host: str
+    session: SessionId
+    info: HostInfo
+    has_news: bool  # it holds running or unacknowledged attempts, or knew an earlier generation
+
+
+class Reported(_Fact, frozen=True):
+    host: str
+    findings: tuple[Finding, ...]
+    round: str | None = None  # the token of the rejoin round, if they were found by one
+
+
+class HostFact(_Fact, frozen=True):
+    """About one connection of a host. It does nothing once the host has joined again."""
+
+    host: str
+    session: SessionId
+
+
+class RoundEnded(HostFact, frozen=True):
+    round: str
+    complete: bool
+
+
+class HostLeft(HostFact, frozen=True):
+    pass
+
+
+class HostSilent(HostFact, frozen=True):
+    pass
+
+
+class HostLost(HostFact, frozen=True):
+    """Silent for `lost_after`."""
+
+
+Fact = (
+    Elected
+    | Restored
+    | Purged
+    | Submitted
+    | Modified
+    | Controlled
+    | Configured
+    | HostControlled
+    | QueueControlled
+    | Dispatch
+    | Undelivered
+    | HostJoined
+    | Reported
+    | RoundEnded
+    | HostLeft
+    | HostSilent
+    | HostLost
+)
+
+
+class Entry(Struct, array_like=True, frozen=True, tag=True, gc=False):
+    """One commit."""
+
+    position: int
+    at: int
+    facts: tuple[Fact, ...]
+
+
+ENTRY = envelope.Format(b"XCEFACT\0", 1, "an entry of XCE's log")
+_entry_decoder = msgpack.Decoder(Entry)
+
+
+def encode_entry(entry: Entry) -> bytes:
+    return ENTRY.wrap(msgpack.encode(entry))
+
+
+def decode_entry(data: bytes, source: str) -> Entry:
+    return _entry_decoder.decode(ENTRY.unwrap(data, source))
+
+
+def without_blobs(entry: Entry) -> Entry:
+    """The entry as mirrors get it."""
+    facts = (
+        structs.replace(fact, blobs={}) if isinstance(fact, Submitted | Modified | Controlled) else fact
+        for fact in entry.facts
+    )
+    return Entry(entry.position, entry.at, tuple(facts))
+
+
+class Result(Struct, frozen=True, gc=False):
+    """What a request did to one job."""
+
+    job: int
+    changed: int = 0  # elements
+    waiting_for: tuple[str, ...] = ()  # hosts that have yet to act
+    unreachable: tuple[str, ...] = ()  # those of them that are out of contact
+    problem: str | None = None
+
+
+class Answer(Struct, frozen=True, gc=False):
+    at: int
+    results: tuple[Result, ...] = ()
+    refusal: str | None = None

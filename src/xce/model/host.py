@@ -1,0 +1,51 @@
+"""The record of a host."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from xce.model.resources import Amounts
+
+# The primary's term, and its count of joins. A later join is greater.
+SessionId = tuple[int, int]
+
+
+class HostInfo(Struct, array_like=True, frozen=True, gc=False):
+    """What a worker says of its host at each join."""
+
+    capacity: Amounts
+    boot_id: str
+    spool_id: str
+    type: str = ""
+    model: str = ""
+
+
+class Contact(StrEnum):
+    READY = "READY"
+    RECONCILING = "RECONCILING"
+    DISCONNECTED = "DISCONNECTED"
+    UNAVAIL = "UNAVAIL"
+
+
+class Host(Struct, array_like=True, gc=False):
+    name: str
+    info: HostInfo
+    session: SessionId
+    contact: Contact
+    joined_position: int  # a decision made before this log position knew nothing of the join
+    closed: str | None = None  # the reason
+    locked: str | None = None
+    faults: int = 0  # launches in a row that failed through the host's fault
+
+    @property
+    def connected(self) -> bool:
+        return self.contact in (Contact.READY, Contact.RECONCILING)
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self.contact is Contact.READY and self.closed is None and self.locked is None
+
+    @property
+    def flags(self) -> list[str]:
+        flags = [] if self.contact is Contact.READY else [self.contact.value]
+        return flags + ["CLOSED"] * (self.closed is not None) + ["LOCKEDU"] * (self.locked is not None)

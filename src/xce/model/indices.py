@@ -1,0 +1,93 @@
+"""A set of array indices, kept as ranges so that a million neighbours cost as much as one."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from msgspec import Struct
+
+from xce.model.ranges import Span, format_bounds
+
+
+class IndexSet(Struct, array_like=True, gc=False):
+    bounds: list[int] = []  # start, stop, start, stop...: ascending, half-open, never touching
+    size: int = 0
+
+    @classmethod
+    def of(cls, indices: Iterable[int]) -> IndexSet:
+        return cls.of_ranges((index, index + 1) for index in indices)
+
+    @classmethod
+    def of_spans(cls, spans: Iterable[Span]) -> IndexSet:
+        ranges: list[tuple[int, int]] = []
+        for first, last, step in spans:
+            if step == 1:
+                ranges.append((first, last + 1))
+            else:
+                ranges += zip(range(first, last + 1, step), range(first + 1, last + 2, step), strict=True)
+        return cls.of_ranges(ranges)
+
+    @classmethod
+    def of_ranges(cls, ranges: Iterable[tuple[int, int]]) -> IndexSet:
+        bounds: list[int] = []
+        for start, stop in sorted(ranges):
+            if bounds and start <= bounds[-1]:
+                bounds[-1] = max(bounds[-1], stop)
+            else:
+                bounds += start, stop
+        return cls._of_bounds(bounds)
+
+    @classmethod
+    def _of_bounds(cls, bounds: list[int]) -> IndexSet:
+        return cls(bounds, sum(bounds[1::2]) - sum(bounds[::2]))
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        bounds = iter(self.bounds)
+        return zip(bounds, bounds, strict=True)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(range(start, stop) for start, stop in self.ranges())
+
+    def __contains__(self, index: int) -> bool:
+        return bisect_right(self.bounds, index) % 2 == 1
+
+    def __str__(self) -> str:
+        return format_bounds(self.bounds)
+
+    def add(self, index: int) -> None:
+        if index not in self:
+            self._flip(index)
+            self.size += 1
+
+    def discard(self, index: int) -> None:
+        if index in self:
+            self._flip(index)
+            self.size -= 1
+
+    def _flip(self, index: int) -> None:
+        """Flipping one member toggles a bound on each side of it."""
+        bounds = self.bounds
+        start = bisect_left(bounds, index)
+        stop = bisect_right(bounds, index + 1, start)
+        present = bounds[start:stop]
+        bounds[start:stop] = [bound for bound in (index, index + 1) if bound not in present]
+
+    def _clip(self, start: int, stop: int) -> list[int]:
+        left, right = bisect_right(self.bounds, start), bisect_left(self.bounds, stop)
+        return [start] * (left % 2) + self.bounds[left:right] + [stop] * (right % 2)
+
+    def __and__(self, other: IndexSet) -> IndexSet:
+        few, many = (self, other) if len(self.bounds) < len(other.bounds) else (other, self)
+        return self._of_bounds([bound for start, stop in few.ranges() for bound in many._clip(start, stop)])
+
+    def __sub__(self, other: IndexSet) -> IndexSet:
+        complement = IndexSet([-1, *other.bounds, 1 << 62])
+        return self & complement
+
+    def __or__(self, other: IndexSet) -> IndexSet:
+        return self.of_ranges(chain(self.ranges(), other.ranges()))

@@ -1,0 +1,24 @@
+"""The sizes past which input is refused. The manual's table of limits repeats them."""
+
+MIB = 1 << 20
+
+ARRAY_ELEMENTS = 10_000_000
+ARRAY_RANGES = 1_000_000  # with a step, every element is a range of its own
+ARRAY_INDEX = 2**31 - 1
+DEPENDENCIES = 10_000
+COMMAND_BYTES = 4 * MIB  # arguments and script together
+ENVIRONMENT_BYTES = 2 * MIB
+ITEM_LIST_BYTES = 64 * MIB
+STRING_BYTES = 128 * 1024 - 1  # Linux's own limit on one argument or variable
+CONFIG_BYTES = 1 * MIB
+FRAME_BYTES = 128 * MIB
+NAME_LENGTH = 1024
+PATH_BYTES = 4095
+AMOUNT = 2**60
+PRIORITY = 1_000_000
+DURATION_MS = 3650 * 86_400_000
+TARGETS_PER_REQUEST = 1000
+
+# Queues, resources and hosts. Their names end up in file names and certificates.
+IDENTIFIER = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}$"
+IDENTIFIER_RULE = "use up to 63 letters, digits, '_', '.' and '-', and start with neither '.' nor '-'"

@@ -1,0 +1,60 @@
+"""Amounts of resources, and the one test of whether they fit."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from xce.model.units import format_size
+
+Amounts = dict[str, int]
+
+SLOTS = "slots"
+MEMORY = "mem"  # bytes
+BUILT_IN = (SLOTS, MEMORY)
+
+
+class Share(Struct, array_like=True, frozen=True, gc=False):
+    """What an attempt holds on one host."""
+
+    host: str
+    amounts: Amounts
+    devices: dict[str, tuple[str, ...]] = {}
+
+
+class Allocation(Struct, array_like=True, frozen=True, gc=False):
+    shares: tuple[Share, ...]
+    shared: Amounts = {}
+
+    @property
+    def host(self) -> str:
+        """The host that runs the job's command and owns its outcome."""
+        return self.shares[0].host
+
+    @property
+    def hosts(self) -> list[str]:
+        return [share.host for share in self.shares]
+
+
+def lacking(need: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str, int]) -> str | None:
+    """The first resource of which too little is free."""
+    for name, amount in need.items():
+        if used.get(name, 0) + amount > capacity.get(name, 0):
+            return name
+    return None
+
+
+def fits(need: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str, int]) -> bool:
+    return lacking(need, capacity, used) is None
+
+
+def charge(used: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:
+    """Adds to a total, or with a sign of -1 takes away. Zeros are left out, so equal totals compare equal."""
+    for name, amount in amounts.items():
+        if total := used.get(name, 0) + sign * amount:
+            used[name] = total
+        else:
+            used.pop(name, None)
+
+
+def format_amount(name: str, amount: int) -> str:
+    return f"{name}={format_size(amount) if name == MEMORY else amount}"

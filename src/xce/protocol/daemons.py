@@ -1,0 +1,210 @@
+"""Messages between daemons, in MessagePack. A new field goes last and has a default."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from xce.model.attempt import Attempt, Finding
+from xce.model.config import Config
+from xce.model.facts import Dispatch, Entry
+from xce.model.host import HostInfo
+from xce.model.resources import Allocation, Amounts
+from xce.model.spec import JobSpec
+
+PAGE = 500  # attempts in one page of a query or a report, and in one fact
+
+T = TypeVar("T")
+
+
+def pages(items: Sequence[T]) -> Iterator[tuple[int, tuple[T, ...]]]:
+    """Each page with its position. An empty list has one empty page."""
+    for position in range(0, len(items) or 1, PAGE):
+        yield position, tuple(items[position : position + PAGE])
+
+
+class Message(Struct, array_like=True, frozen=True, tag=True, gc=False):
+    pass
+
+
+class Usage(Struct, array_like=True, frozen=True, gc=False):
+    attempt: Attempt
+    amounts: Amounts  # in use now
+    cpu_ms: int = 0
+    peak_memory: int = 0
+
+
+# From any daemon, and to any.
+
+
+class Heartbeat(Message, frozen=True):
+    """The primary answers each with an empty one, so that either side notices silence."""
+
+    usage: tuple[Usage, ...] = ()
+
+
+class Redirect(Message, frozen=True):
+    """A standby's answer to everything."""
+
+    primary: str | None
+
+
+# From a worker.
+
+
+class Join(Message, frozen=True):
+    host: str
+    info: HostInfo
+    holds_attempts: bool  # running or unacknowledged
+    generation: int  # the last that it reconciled with; 0 if it never joined
+    pid: int = 0
+    keeper_pid: int = 0
+    refused_for: float = 0  # seconds since it was first refused
+
+
+class Update(Message, frozen=True):
+    findings: tuple[Finding, ...]
+
+
+class ReportPage(Message, frozen=True):
+    token: str
+    position: int
+    total: int
+    findings: tuple[Finding, ...]
+
+
+# To a worker.
+
+
+class Joined(Message, frozen=True):
+    generation: int
+    term: int
+    round_follows: bool
+
+
+class Refused(Message, frozen=True):
+    reason: str
+    final: bool
+
+
+class Configure(Message, frozen=True):
+    config: Config
+
+
+class QueryPage(Message, frozen=True):
+    token: str
+    position: int
+    total: int
+    attempts: tuple[Attempt, ...]
+    restored: bool = False  # then acknowledged outcomes are news again
+
+
+class Reconciled(Message, frozen=True):
+    """This generation has committed all that the worker had to tell."""
+
+    generation: int
+
+
+class Launch(Message, frozen=True):
+    attempt: Attempt
+    spec: JobSpec
+    allocation: Allocation
+    command: bytes
+    environment: bytes
+    item: bytes | None = None
+
+
+class Steer(Message, frozen=True):
+    """All of an attempt's intents, so hearing it twice is harmless."""
+
+    attempt: Attempt
+    stop: bool
+    suspended: bool
+    time_limit: int | None
+
+
+class Signal(Message, frozen=True):
+    attempt: Attempt
+    signal: int
+
+
+class Acknowledge(Message, frozen=True):
+    attempts: tuple[Attempt, ...]
+
+
+# Output. The worker answers OpenOutput on a new connection, which then carries nothing else.
+
+
+class Cursor(Struct, frozen=True, gc=False):
+    """How far a file was read. Another host's file of the same name has another inode, and is read whole."""
+
+    inode: int = 0
+    offset: int = 0
+
+
+class OpenOutput(Message, frozen=True):
+    token: str
+    attempt: Attempt
+    paths: tuple[bytes, ...]
+    cursors: tuple[Cursor, ...]
+    follow: bool
+
+
+class OutputOpened(Message, frozen=True):
+    token: str
+
+
+class OutputChunk(Message, frozen=True):
+    stream: int  # 0 is stdout
+    data: bytes
+    cursor: Cursor
+
+
+class OutputEnd(Message, frozen=True):
+    problem: str | None = None
+
+
+# The feed.
+
+
+class Subscribe(Message, frozen=True):
+    generation: int  # 0 if the subscriber has no state
+    position: int
+    pid: int = 0
+
+
+class SnapshotPart(Message, frozen=True):
+    """After the last part, the subscriber subscribes again from the snapshot's position."""
+
+    data: bytes
+    last: bool
+
+
+class UsageChanged(Message, frozen=True):
+    usage: tuple[Usage, ...]
+
+
+class CaughtUp(Message, frozen=True):
+    pass
+
+
+class Decisions(Message, frozen=True):
+    decisions: tuple[Dispatch, ...]
+
+
+ToController = Heartbeat | Join | Update | ReportPage | OutputOpened | OutputChunk | OutputEnd | Subscribe | Decisions
+ToWorker = (
+    Heartbeat
+    | Redirect
+    | Joined
+    | Refused
+    | Configure
+    | QueryPage
+    | Reconciled
+    | Launch
+    | Steer
+    | Signal
+    | Acknowledge
+    | OpenOutput
+)
+ToScheduler = Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp

@@ -1,0 +1,32 @@
+"""Messages between a worker and its keeper. A keeper outlives upgrades of its worker, so these only ever grow."""
+
+from xce.model.attempt import Attempt, Finding
+from xce.protocol.daemons import Acknowledge, Configure, Heartbeat, Launch, Message, Reconciled, Signal, Steer, Update
+
+
+class Hello(Message, frozen=True):
+    """The keeper's first word to each worker."""
+
+    boot_id: str
+    spool_id: str
+    generation: int
+    running: tuple[Attempt, ...]
+    unacknowledged: tuple[Attempt, ...]
+    pid: int = 0
+
+
+class Ask(Message, frozen=True):
+    token: str
+    attempts: tuple[Attempt, ...]
+    restored: bool
+
+
+class Tell(Message, frozen=True):
+    """One finding for each attempt that was asked for, then the extras."""
+
+    token: str
+    findings: tuple[Finding, ...]
+
+
+ToKeeper = Configure | Launch | Steer | Signal | Acknowledge | Reconciled | Ask
+FromKeeper = Hello | Update | Tell | Heartbeat

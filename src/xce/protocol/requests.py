@@ -1,0 +1,166 @@
+"""What a command may ask on the local socket.
+
+Requests are JSON, with bytes in base64, so that a command needs only the standard library. None names its user:
+the kernel does. The reply is {"result": ...}, {"error": TEXT, "status": N} or {"redirect": ADDRESS}.
+"""
+
+from typing import Annotated
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from xce.model import limits
+from xce.model.conditions import Want
+from xce.model.config import Config
+from xce.model.facts import Action, HostAction, QueueAction
+from xce.model.job import JobState
+from xce.model.ranges import Span
+from xce.protocol.daemons import Cursor
+
+Amount = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
+Positive = Annotated[int, Meta(ge=1, le=limits.AMOUNT)]
+Text = Annotated[str, Meta(max_length=limits.NAME_LENGTH)]
+Path = Annotated[bytes, Meta(min_length=1, max_length=limits.PATH_BYTES)]
+
+
+class JobRef(Struct, frozen=True, array_like=True):
+    job: Amount
+    spans: tuple[Span, ...] | None = None
+
+
+JobRefs = Annotated[tuple[JobRef, ...], Meta(max_length=limits.TARGETS_PER_REQUEST)]
+
+
+class Dependency(Struct, frozen=True, array_like=True):
+    want: Want
+    on: JobRef
+
+
+class Options(Struct, frozen=True, forbid_unknown_fields=True):
+    """A job's options. What is unset takes its default in a submission, and stays as it is in a modification."""
+
+    name: Text | UnsetType = UNSET
+    queue: Text | UnsetType = UNSET
+    priority: Annotated[int, Meta(ge=-limits.PRIORITY, le=limits.PRIORITY)] | UnsetType = UNSET
+    begin: Amount | UnsetType = UNSET
+    time_limit: Positive | UnsetType | None = UNSET
+    array: tuple[Span, ...] | UnsetType = UNSET
+    max_running: Positive | UnsetType = UNSET
+    max_failures: Positive | UnsetType = UNSET
+    retries: Amount | UnsetType = UNSET
+    rerun: bool | UnsetType = UNSET
+    cwd: Path | UnsetType = UNSET
+    output: Path | UnsetType = UNSET
+    error: Path | UnsetType = UNSET
+    hold: bool = False
+    resources: dict[Text, Amount] = {}  # slots and mem too
+    after: tuple[Dependency, ...] = ()
+    environment: tuple[bytes, ...] = ()  # NAME=value; the last of a name counts
+    items: bytes | None = None  # separated by NUL
+
+
+class _Request(Struct, frozen=True, tag=True, tag_field="op", forbid_unknown_fields=True):
+    pass
+
+
+class Write(_Request, frozen=True):
+    """Asks for a commit. A retry has the same key."""
+
+    key: Text
+
+
+class Submit(Write, frozen=True):
+    options: Options
+    argv: tuple[bytes, ...] = ()
+    script: bytes | None = None
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    attached: bool = False
+
+
+class Modify(Write, frozen=True):
+    jobs: JobRefs
+    options: Options
+
+
+class Control(Write, frozen=True):
+    action: Action
+    jobs: JobRefs
+    states: tuple[JobState, ...] = ()
+    signal: Annotated[int, Meta(ge=0, le=64)] = 0
+
+
+class ApplyConfig(Write, frozen=True):
+    config: Config
+
+
+class ControlHost(Write, frozen=True):
+    action: HostAction
+    host: Text
+    reason: Text = ""
+
+
+class ControlQueue(Write, frozen=True):
+    action: QueueAction
+    queue: Text
+
+
+class Select(_Request, frozen=True):
+    """The ids of the jobs that match, as ranges."""
+
+    ended: bool = False
+    name: Text | None = None  # a glob
+    queue: Text | None = None
+    user: Text | None = None
+    states: tuple[JobState, ...] = ()
+
+
+class ListJobs(_Request, frozen=True):
+    """A page of rows. Its `next` says where to go on: after how many of `jobs`, and from which index."""
+
+    jobs: JobRefs
+    states: tuple[JobState, ...] = ()
+    start: Amount = 0
+
+
+class Wait(_Request, frozen=True):
+    """Each job's count of elements by state, once all have ended or the time is up."""
+
+    jobs: JobRefs
+    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+
+
+class Story(_Request, frozen=True):
+    job: JobRef
+    after: Amount = 0  # the cursor of the last event that was read
+
+
+class Output(_Request, frozen=True):
+    """One attempt's output: a series of chunks, then a result."""
+
+    job: JobRef
+    follow: bool = False
+    after: Amount = 0  # the last attempt that was read to its end
+    cursors: tuple[Cursor, Cursor] = (Cursor(), Cursor())
+
+
+class Status(_Request, frozen=True):
+    pass
+
+
+class Hosts(_Request, frozen=True):
+    pass
+
+
+class Queues(_Request, frozen=True):
+    pass
+
+
+class Resources(_Request, frozen=True):
+    pass
+
+
+class ShowConfig(_Request, frozen=True):
+    pass
+
+
+WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue
+Request = WriteRequest | Select | ListJobs | Wait | Story | Output | Status | Hosts | Queues | Resources | ShowConfig

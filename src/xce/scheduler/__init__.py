@@ -1,0 +1,1 @@
+"""The scheduler: a mirror of the state that proposes where jobs run."""

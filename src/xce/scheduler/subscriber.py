@@ -1,0 +1,75 @@
+"""The scheduler's side of the feed, with no I/O: it resumes, takes snapshots, and resends what is unanswered."""
+
+from xce.model.facts import Dispatch, Entry
+from xce.protocol.daemons import (
+    CaughtUp,
+    Decisions,
+    Heartbeat,
+    Message,
+    SnapshotPart,
+    Subscribe,
+    ToScheduler,
+    UsageChanged,
+)
+from xce.scheduler.core import Event, Scheduler
+from xce.state import snapshot
+
+RESEND_AFTER = 1.0
+
+
+class Subscriber:
+    def __init__(self, pid: int = 0) -> None:
+        self.scheduler: Scheduler | None = None
+        self._pid = pid
+        self._events: list[Event] = []
+        self._parts: list[bytes] = []
+        self._outbox: list[Message] = []
+        self._caught_up = False
+        self._next_beat = 0.0
+        self._overdue: list[Dispatch] = []
+
+    def connected(self) -> None:
+        self._parts.clear()
+        self._outbox.clear()
+        self._events.clear()  # the feed sends them again
+        self._subscribe()
+
+    def disconnected(self) -> None:
+        self._caught_up = False
+
+    def _subscribe(self) -> None:
+        self._caught_up = False
+        state = self.scheduler.state if self.scheduler else None
+        self._outbox.append(Subscribe(state.generation if state else 0, state.position if state else 0, self._pid))
+
+    def receive(self, message: ToScheduler) -> None:
+        match message:
+            case Entry() | UsageChanged():
+                self._events.append(message)
+            case SnapshotPart():
+                self._parts.append(message.data)
+                if message.last:
+                    self.scheduler = Scheduler(snapshot.decode(b"".join(self._parts), "the feed's snapshot"))
+                    self.connected()
+            case CaughtUp() if self.scheduler:
+                self._caught_up = True
+                self._overdue, self._next_beat = list(self.scheduler.unconfirmed.values()), 0
+
+    def step(self, wall: int, monotonic: float) -> list[Message]:
+        """Runs a round on what has arrived, and returns what to send. Call it after each read, and now and then."""
+        scheduler, decisions = self.scheduler, []
+        if scheduler and self._caught_up:
+            alarm = scheduler.next_alarm
+            if self._events or not self._next_beat or (alarm is not None and alarm <= wall):
+                decisions = scheduler.round(wall, self._events)
+                self._events = []
+        if monotonic >= self._next_beat:
+            self._next_beat = monotonic + RESEND_AFTER
+            self._outbox.append(Heartbeat())
+            if scheduler and self._caught_up:
+                decisions = [old for old in self._overdue if scheduler.unconfirmed.get(old.attempt) is old] + decisions
+                self._overdue = list(scheduler.unconfirmed.values())
+        if decisions:
+            self._outbox.append(Decisions(tuple(decisions)))
+        messages, self._outbox = self._outbox, []
+        return messages

@@ -1,0 +1,1 @@
+"""The cluster state, and `apply`, which alone changes it."""

@@ -1,0 +1,68 @@
+"""The only way that state changes. It reads no clock, does no I/O, and raises nothing for a stale fact."""
+
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any
+
+from xce.model import facts
+from xce.model.facts import Answer, Entry, Fact, Purged, Requested, Restored
+from xce.model.indices import IndexSet
+from xce.state import control, dispatch, findings, hosts, queues, submission
+from xce.state.cluster import State
+from xce.state.effects import Answered, Effects
+
+
+def apply_entry(state: State, entry: Entry) -> Effects:
+    if entry.position != state.position + 1:
+        raise ValueError(f"entry {entry.position} cannot follow entry {state.position}")
+    state.position, state.now = entry.position, entry.at
+    return [effect for fact in entry.facts for effect in apply(state, fact)]
+
+
+def apply(state: State, fact: Fact) -> Effects:
+    out: Effects = []
+    if isinstance(fact, Requested):
+        if fact.key not in state.answers:
+            state.answers[fact.key] = _REQUESTS[type(fact)](state, fact, out)
+        out.append(Answered(fact.key, state.answers[fact.key]))
+    else:
+        _EVENTS[type(fact)](state, fact, out)
+    return out
+
+
+def _restored(state: State, fact: Restored, out: Effects) -> None:
+    if fact.generation > state.generation and fact.next_job > state.next_job:
+        state.skipped_jobs |= IndexSet.of_ranges([(state.next_job, fact.next_job)])
+        state.generation, state.next_job = fact.generation, fact.next_job
+
+
+def _purged(state: State, fact: Purged, out: Effects) -> None:
+    for number in fact.jobs:
+        # A job with a skipped id stays: another host may yet bring more of its elements.
+        if number in state.ended_jobs and number not in state.skipped_jobs:
+            state.remove_job(state.jobs[number])
+    for key in list(takewhile(lambda key: state.answers[key].at < fact.requests_before, state.answers)):
+        del state.answers[key]
+
+
+_REQUESTS: dict[type, Callable[[State, Any, Effects], Answer]] = {
+    facts.Submitted: submission.submitted,
+    facts.Modified: submission.modified,
+    facts.Controlled: control.controlled,
+    facts.Configured: queues.configured,
+    facts.QueueControlled: queues.controlled,
+    facts.HostControlled: hosts.controlled,
+}
+_EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
+    facts.Elected: hosts.elected,
+    facts.Restored: _restored,
+    facts.Purged: _purged,
+    facts.Dispatch: dispatch.dispatch,
+    facts.Undelivered: dispatch.undelivered,
+    facts.Reported: findings.reported,
+    facts.HostJoined: hosts.joined,
+    facts.RoundEnded: hosts.round_ended,
+    facts.HostLeft: hosts.left,
+    facts.HostSilent: hosts.silent,
+    facts.HostLost: hosts.lost,
+}

@@ -1,0 +1,138 @@
+"""The state of a cluster: everything that follows from the log."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from xce.model.attempt import Attempt, Run, Standing
+from xce.model.conditions import leaves
+from xce.model.config import Config
+from xce.model.facts import Answer
+from xce.model.host import Contact, Host
+from xce.model.indices import IndexSet
+from xce.model.job import Job, JobState
+from xce.model.resources import Amounts, charge
+from xce.model.spec import Blobs
+
+
+@dataclass(slots=True)
+class State:
+    """Only `apply` and its helpers call the methods that change it."""
+
+    position: int = 0
+    now: int = 0  # when the last entry was committed
+    term: int = 0
+    generation: int = 1
+    next_job: int = 1
+    skipped_jobs: IndexSet = field(default_factory=IndexSet)  # ids that a restore jumped over
+    config: Config = field(default_factory=Config)
+    closed_queues: set[str] = field(default_factory=set)
+    paused_queues: set[str] = field(default_factory=set)
+    jobs: dict[int, Job] = field(default_factory=dict)
+    hosts: dict[str, Host] = field(default_factory=dict)
+    runs: dict[Attempt, Run] = field(default_factory=dict)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    blobs: Blobs = field(default_factory=dict)  # empty in a mirror
+
+    # Indexes over the above. A snapshot leaves them out.
+    host_used: dict[str, Amounts] = field(default_factory=dict)
+    host_runs: dict[str, dict[Attempt, Run]] = field(default_factory=dict)
+    shared_used: Amounts = field(default_factory=dict)
+    dependants: dict[int, dict[int | None, set[int]]] = field(default_factory=dict)
+    ended_jobs: set[int] = field(default_factory=set)
+    blob_users: dict[str, int] = field(default_factory=dict)
+
+    def add_host(self, host: Host) -> None:
+        self.hosts[host.name] = host
+        self.host_used[host.name] = {}
+        self.host_runs[host.name] = {}
+
+    def remove_host(self, name: str) -> None:
+        del self.hosts[name], self.host_used[name], self.host_runs[name]
+
+    def add_run(self, run: Run) -> None:
+        self.runs[run.attempt] = run
+        for share in run.allocation.shares:
+            self.host_runs[share.host][run.attempt] = run
+            charge(self.host_used[share.host], share.amounts)
+        charge(self.shared_used, shared_holdings(run))
+
+    def remove_run(self, run: Run) -> None:
+        del self.runs[run.attempt]
+        for share in run.allocation.shares:
+            del self.host_runs[share.host][run.attempt]
+            charge(self.host_used[share.host], share.amounts, -1)
+        charge(self.shared_used, shared_holdings(run), -1)
+
+    def set_standing(self, run: Run, standing: Standing) -> None:
+        charge(self.shared_used, shared_holdings(run), -1)
+        run.standing = standing
+        charge(self.shared_used, shared_holdings(run))
+
+    def add_job(self, job: Job, blobs: Blobs) -> None:
+        self.jobs[job.id] = job
+        self.use_blobs(job.spec.hashes, blobs)
+        self.watch(job)
+        if job.ended_at is not None:
+            self.ended_jobs.add(job.id)
+
+    def remove_job(self, job: Job) -> None:
+        del self.jobs[job.id]
+        self.ended_jobs.discard(job.id)
+        self.release_blobs(job.spec.hashes)
+
+    def use_blobs(self, hashes: Iterable[str], blobs: Blobs) -> None:
+        for name in hashes:
+            self.blob_users[name] = self.blob_users.get(name, 0) + 1
+            if name in blobs:
+                self.blobs.setdefault(name, blobs[name])
+
+    def release_blobs(self, hashes: Iterable[str]) -> None:
+        for name in hashes:
+            self.blob_users[name] -= 1
+            if not self.blob_users[name]:
+                del self.blob_users[name]
+                self.blobs.pop(name, None)
+
+    def blobs_of(self, job: Job) -> Blobs:
+        return {name: self.blobs[name] for name in job.spec.hashes if name in self.blobs}
+
+    def watch(self, job: Job) -> None:
+        for leaf in leaves(job.waiting_on):
+            self.dependants.setdefault(leaf.job, {}).setdefault(leaf.index, set()).add(job.id)
+
+    def unwatch(self, job: Job) -> None:
+        for parent, index in {(leaf.job, leaf.index) for leaf in leaves(job.waiting_on)}:
+            watched = self.dependants[parent]
+            watched[index].remove(job.id)
+            if not watched[index]:
+                del watched[index]
+            if not watched:
+                del self.dependants[parent]
+
+    def state_of(self, run: Run) -> JobState:
+        if self.hosts[run.allocation.host].contact is Contact.UNAVAIL:
+            return JobState.UNKNOWN
+        return JobState.SUSP if run.suspended else JobState.RUN
+
+    def elements_in(self, job: Job, states: Iterable[JobState]) -> IndexSet:
+        wanted = set(states)
+        found = IndexSet.of(i for i, attempt in job.running.items() if self.state_of(self.runs[attempt]) in wanted)
+        for state, indices in resting_elements(job):
+            if indices and state in wanted:
+                found |= indices
+        return found
+
+
+def shared_holdings(run: Run) -> Amounts:
+    return {} if run.standing is Standing.GIVEN_UP else run.allocation.shared
+
+
+def resting_elements(job: Job) -> tuple[tuple[JobState, IndexSet], ...]:
+    """The elements that are on no host."""
+    return (
+        (JobState.PEND, job.pending),
+        (JobState.HELD, job.held),
+        (JobState.DONE, job.done),
+        (JobState.EXIT, job.failed),
+        (JobState.EXIT, job.cancelled),
+    )

@@ -1,0 +1,187 @@
+"""Cancel, hold, suspend, requeue and the like. On a running attempt they commit an intent for its host."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+
+from xce.model.attempt import Reason, Run, Standing, Stop
+from xce.model.conditions import Known
+from xce.model.facts import Action, Answer, Controlled, Result, Target
+from xce.model.indices import IndexSet
+from xce.model.job import Job
+from xce.state import lifecycle
+from xce.state.cluster import State
+from xce.state.effects import Effects, Signalled
+
+_EVERYTHING = IndexSet([0, 1 << 40], 1 << 40)
+
+
+@dataclass(slots=True)
+class _Order:
+    """One action on the chosen elements of one job."""
+
+    state: State
+    fact: Controlled
+    job: Job
+    chosen: IndexSet
+    out: Effects
+
+    def runs(self) -> list[Run]:
+        return [self.state.runs[attempt] for index, attempt in self.job.running.items() if index in self.chosen]
+
+    def note(self, indices: IndexSet, event: str, detail: str = "") -> None:
+        lifecycle.note_many(self.state, self.job, indices, event, f"{detail}by {self.fact.user}", self.out)
+
+    def steer(self, runs: list[Run], event: str) -> None:
+        for run in runs:
+            lifecycle.steer(run, self.out)
+        self.note(IndexSet.of(run.attempt.index for run in runs), event)
+
+    def refuse(self, problem: str) -> Result:
+        """`problem` is said unless all the chosen elements have ended."""
+        live = self.runs() or self.chosen & self.job.pending or self.chosen & self.job.held
+        return Result(self.job.id, problem=problem if live else "has already ended")
+
+
+def controlled(state: State, fact: Controlled, out: Effects) -> Answer:
+    for job in fact.recalled:
+        if job.id not in state.jobs:
+            state.add_job(deepcopy(job), fact.blobs)
+    return Answer(state.now, tuple(_control(state, fact, target, out) for target in fact.targets))
+
+
+def hosts_to_act(state: State, job: Job, changed: int, runs: list[Run]) -> Result:
+    hosts = tuple(sorted({run.allocation.host for run in runs}))
+    return Result(job.id, changed, hosts, tuple(name for name in hosts if not state.hosts[name].connected))
+
+
+def _control(state: State, fact: Controlled, target: Target, out: Effects) -> Result:
+    job = state.jobs.get(target.job)
+    if job is None:
+        return Result(target.job, problem="has already ended")
+    chosen = _EVERYTHING if target.indices is None else target.indices
+    if fact.states:
+        chosen &= state.elements_in(job, fact.states)
+        if not chosen:
+            return Result(job.id, problem=f"is not {' or '.join(fact.states)}")
+    result = _ACTIONS[fact.action](_Order(state, fact, job, chosen, out))
+    lifecycle.settle(state, job, out)
+    return result
+
+
+def _cancel(order: _Order) -> Result:
+    state, job, why = order.state, order.job, f"cancelled by {order.fact.user}"
+    waiting, runs = order.chosen & (job.pending | job.held), order.runs()
+    if not waiting and not runs:
+        return Result(job.id, problem="has already ended")
+    lifecycle.drop(state, job, waiting, Reason.CANCELLED, why, order.out, by_user=True)
+    fresh = [run for run in runs if run.stop is not Stop.CANCEL]
+    for run in fresh:
+        run.stop = Stop.CANCEL
+    order.steer(fresh, "cancelling")
+    if order.fact.action is Action.FORCE_CANCEL:
+        for run in runs:
+            lifecycle.set_standing(state, run, Standing.GIVEN_UP, order.out)
+            detail = f"{why}, without waiting for {run.allocation.host}"
+            lifecycle.abandon(state, run, detail, "", order.out, may_have_started=True)
+    return hosts_to_act(state, job, len(waiting) + len(runs), runs)
+
+
+def _hold(order: _Order) -> Result:
+    job = order.job
+    moved = order.chosen & job.pending
+    if not moved and not order.chosen & job.held:
+        return order.refuse("is running; `xce suspend` pauses a running job")
+    job.pending -= moved
+    job.held |= moved
+    order.note(moved, "held")
+    return Result(job.id, len(moved))
+
+
+def _release(order: _Order) -> Result:
+    job = order.job
+    moved = order.chosen & job.held
+    if not moved:
+        return order.refuse("is not held")
+    job.held -= moved
+    job.pending |= moved
+    order.note(moved, "released")
+    return Result(job.id, len(moved))
+
+
+def _suspend_or_resume(order: _Order) -> Result:
+    suspend = order.fact.action is Action.SUSPEND
+    runs = [run for run in order.runs() if run.stop is None]
+    changed = [run for run in runs if run.suspended != suspend]
+    if suspend and not runs:
+        return order.refuse("is not running; `xce hold` keeps a pending job from starting")
+    if not suspend and not changed:
+        return order.refuse("is not suspended")
+    for run in changed:
+        run.suspended = suspend
+    order.steer(changed, "suspended" if suspend else "resumed")
+    return hosts_to_act(order.state, order.job, len(changed), changed)
+
+
+def _signal(order: _Order) -> Result:
+    runs = order.runs()
+    if not runs:
+        return order.refuse("is not running")
+    # A signal is not an intent: one that came hours late could do harm.
+    result = hosts_to_act(order.state, order.job, len(runs), runs)
+    if result.unreachable:
+        return order.refuse(f"cannot be signalled while {result.unreachable[0]} is out of contact")
+    order.out += (Signalled(run, order.fact.signal) for run in runs)
+    order.note(IndexSet.of(run.attempt.index for run in runs), "signalled", f"signal {order.fact.signal} ")
+    return result
+
+
+def _requeue(order: _Order) -> Result:
+    state, job = order.state, order.job
+    only_failed = order.fact.action is Action.REQUEUE_FAILED
+    ended = order.chosen & (job.failed if only_failed else job.failed | job.done)
+    runs = [] if only_failed else [run for run in order.runs() if run.stop is not Stop.CANCEL]
+    if problem := _requeue_objection(order, bool(ended or runs)):
+        return Result(job.id, problem=problem)
+    for run in runs:
+        run.stop = Stop.REQUEUE
+    order.steer(runs, "requeueing")
+    job.failures = 0
+    if ended:
+        job.done -= ended
+        job.failed -= ended
+        job.pending |= ended
+        for dropped in job.dropped:
+            dropped.indices -= ended
+        job.dropped = tuple(dropped for dropped in job.dropped if dropped.indices)
+        lifecycle.reopen(state, job)
+        order.note(ended, "requeued")
+    return hosts_to_act(state, job, len(ended) + len(runs), runs)
+
+
+def _requeue_objection(order: _Order, found_any: bool) -> str | None:
+    job = order.job
+    if not job.spec.rerun:
+        return "cannot be requeued: it has --no-rerun"
+    if isinstance(job.waiting_on, Known) and job.failed:
+        return f"cannot be requeued: {job.waiting_on.because}. Submit it again"
+    if job.spec.queue not in order.state.config.queues:
+        return f"cannot be requeued: its queue '{job.spec.queue}' is gone"
+    if found_any:
+        return None
+    if order.chosen & job.cancelled or any(run.stop is Stop.CANCEL for run in order.runs()):
+        return "was cancelled, and a cancelled job never runs again. Submit it again"
+    return "has nothing that failed" if order.fact.action is Action.REQUEUE_FAILED else "has not started"
+
+
+_ACTIONS: dict[Action, Callable[[_Order], Result]] = {
+    Action.CANCEL: _cancel,
+    Action.FORCE_CANCEL: _cancel,
+    Action.HOLD: _hold,
+    Action.RELEASE: _release,
+    Action.SUSPEND: _suspend_or_resume,
+    Action.RESUME: _suspend_or_resume,
+    Action.SIGNAL: _signal,
+    Action.REQUEUE: _requeue,
+    Action.REQUEUE_FAILED: _requeue,
+}

@@ -1,0 +1,66 @@
+"""Applying a scheduler's decision."""
+
+from xce.model.attempt import Run, Standing
+from xce.model.facts import Dispatch, Undelivered
+from xce.model.resources import lacking
+from xce.state import lifecycle
+from xce.state.cluster import State
+from xce.state.effects import Declined, Dispatched, Effects
+
+
+def dispatch(state: State, fact: Dispatch, out: Effects) -> None:
+    attempt = fact.attempt
+    if why := _job_objection(state, fact) or _placement_objection(state, fact):
+        out.append(Declined(attempt, why))
+        return
+    job = state.jobs[attempt.job]
+    info = state.hosts[fact.allocation.host].info
+    run = Run(attempt, fact.allocation, job.spec, info.boot_id, info.spool_id)
+    state.add_run(run)
+    lifecycle.begin(job, run)
+    out.append(Dispatched(run))
+    hosts = ", ".join(fact.allocation.hosts)
+    lifecycle.note(state, job, attempt.index, "dispatched", f"attempt {attempt.number} to {hosts}", out)
+
+
+def _job_objection(state: State, fact: Dispatch) -> str | None:
+    attempt = fact.attempt
+    job = state.jobs.get(attempt.job)
+    if job is None or attempt.index not in job.pending:
+        return "the job is not pending"
+    if attempt != job.next_attempt(attempt.index, state.generation):
+        return "that is not the job's next attempt"
+    if fact.revision != job.revision:
+        return "the job was modified"
+    if job.waiting_on is not None:
+        return "the job waits for another"
+    if job.spec.queue in state.paused_queues:
+        return "its queue is paused"
+    if job.spec.max_running is not None and len(job.running) >= job.spec.max_running:
+        return "its array is at its cap"
+    return None
+
+
+def _placement_objection(state: State, fact: Dispatch) -> str | None:
+    names = fact.allocation.hosts
+    if not names or len(set(names)) < len(names):
+        return "the allocation must name each host once"
+    for share in fact.allocation.shares:
+        host = state.hosts.get(share.host)
+        if host is None or not host.takes_jobs:
+            return f"host {share.host} takes no jobs"
+        if fact.seen < host.joined_position:
+            return f"host {share.host} has joined again since the decision"
+        if name := lacking(share.amounts, host.info.capacity, state.host_used[share.host]):
+            return f"host {share.host} has too little {name} free"
+    if name := lacking(fact.allocation.shared, state.config.shared_resources, state.shared_used):
+        return f"too little {name} is free"
+    return None
+
+
+def undelivered(state: State, fact: Undelivered, out: Effects) -> None:
+    if run := state.runs.get(fact.attempt):
+        lifecycle.release(state, run, out)
+        if run.standing is Standing.CURRENT:
+            why = f"the dispatch was not sent to {run.allocation.host}"
+            lifecycle.abandon(state, run, why, "", out, may_have_started=False)

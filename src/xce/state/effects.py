@@ -1,0 +1,103 @@
+"""What `apply` says happened. Replies, orders to workers, the history and the scheduler's books follow from these."""
+
+from msgspec import Struct
+
+from xce.model.attempt import Attempt, Ending, Run
+from xce.model.facts import Answer
+from xce.model.host import SessionId
+from xce.model.job import Job
+from xce.model.spec import Blobs
+
+
+class _Effect(Struct, frozen=True, gc=False):
+    pass
+
+
+class JobEvent(_Effect, frozen=True):
+    """A line of a job's story. Every change to a job has one."""
+
+    job: int
+    index: int | None  # None is the job as a whole
+    at: int
+    event: str
+    detail: str
+
+
+class Dispatched(_Effect, frozen=True):
+    run: Run
+
+
+class Declined(_Effect, frozen=True):
+    attempt: Attempt
+    why: str
+
+
+class HoldingsChanged(_Effect, frozen=True):
+    """An attempt was adopted, given up, found stale or released. `state.runs` says what it holds now."""
+
+    attempt: Attempt
+
+
+class Steered(_Effect, frozen=True):
+    """The attempt's host must hear its intents."""
+
+    run: Run
+
+
+class Signalled(_Effect, frozen=True):
+    run: Run
+    signal: int
+
+
+class AttemptEnded(_Effect, frozen=True):
+    ending: Ending
+
+
+class JobEnded(_Effect, frozen=True):
+    job: Job
+    blobs: Blobs
+
+
+class Answered(_Effect, frozen=True):
+    key: str
+    answer: Answer
+
+
+class Admitted(_Effect, frozen=True):
+    host: str
+    session: SessionId
+    needs_round: bool
+
+
+class Judged(_Effect, frozen=True):
+    """These outcomes are recorded or ignored for good, so their host may let them go."""
+
+    host: str
+    attempts: list[Attempt]
+
+
+class HostChanged(_Effect, frozen=True):
+    host: str
+    what: str
+
+
+class ConfigChanged(_Effect, frozen=True):
+    pass
+
+
+Effect = (
+    JobEvent
+    | Dispatched
+    | Declined
+    | HoldingsChanged
+    | Steered
+    | Signalled
+    | AttemptEnded
+    | JobEnded
+    | Answered
+    | Admitted
+    | Judged
+    | HostChanged
+    | ConfigChanged
+)
+Effects = list[Effect]

@@ -1,0 +1,116 @@
+"""Hosts coming, going and being controlled."""
+
+from xce.model.attempt import Standing
+from xce.model.errors import suggest
+from xce.model.facts import (
+    Answer,
+    Elected,
+    HostControlled,
+    HostFact,
+    HostJoined,
+    HostLeft,
+    HostLost,
+    HostSilent,
+    RoundEnded,
+)
+from xce.model.host import Contact, Host
+from xce.state import lifecycle
+from xce.state.cluster import State
+from xce.state.effects import Admitted, Effects, HostChanged
+
+
+def elected(state: State, fact: Elected, out: Effects) -> None:
+    if fact.term <= state.term:
+        return
+    state.term = fact.term
+    for host in state.hosts.values():
+        if host.connected:
+            _set_contact(host, Contact.DISCONNECTED, out)
+
+
+def joined(state: State, fact: HostJoined, out: Effects) -> None:
+    host = state.hosts.get(fact.host)
+    if host is None:
+        host = Host(fact.host, fact.info, fact.session, Contact.DISCONNECTED, state.position)
+        state.add_host(host)
+    elif fact.session <= host.session:
+        return
+    host.info, host.session, host.joined_position = fact.info, fact.session, state.position
+    needs_round = fact.has_news or bool(state.host_runs[host.name])
+    _set_contact(host, Contact.RECONCILING if needs_round else Contact.READY, out)
+    out.append(Admitted(host.name, fact.session, needs_round))
+
+
+def round_ended(state: State, fact: RoundEnded, out: Effects) -> None:
+    if (host := _host_of(state, fact)) and host.contact is Contact.RECONCILING:
+        _set_contact(host, Contact.READY, out)
+
+
+def left(state: State, fact: HostLeft, out: Effects) -> None:
+    if (host := _host_of(state, fact)) and host.connected:
+        _set_contact(host, Contact.DISCONNECTED, out)
+
+
+def silent(state: State, fact: HostSilent, out: Effects) -> None:
+    if (host := _host_of(state, fact)) and host.contact is not Contact.UNAVAIL:
+        _set_contact(host, Contact.UNAVAIL, out)
+        for attempt, run in state.host_runs[host.name].items():
+            if run.standing is Standing.CURRENT:
+                lifecycle.note(
+                    state, state.jobs[attempt.job], attempt.index, "unknown", f"{host.name} is unreachable", out
+                )
+
+
+def lost(state: State, fact: HostLost, out: Effects) -> None:
+    host = _host_of(state, fact)
+    if host is None or host.contact is not Contact.UNAVAIL:
+        return
+    why = f"{host.name} has been unreachable for {state.config.lost_after}"
+    for attempt, run in state.host_runs[host.name].items():
+        if run.standing is Standing.CURRENT and lifecycle.may_run_again(state.jobs[attempt.job], run):
+            lifecycle.set_standing(state, run, Standing.GIVEN_UP, out)
+            lifecycle.abandon(state, run, why, "", out, may_have_started=True)
+
+
+def controlled(state: State, fact: HostControlled, out: Effects) -> Answer:
+    host = state.hosts.get(fact.host)
+    if host is None:
+        return Answer(state.now, refusal=no_such_host(state, fact.host))
+    reason = f"by {fact.user}: {fact.reason}" if fact.reason else f"by {fact.user}"
+    match fact.action:
+        case "close":
+            host.closed = reason
+        case "open":
+            host.closed, host.faults = None, 0
+        case "lock":
+            host.locked = reason
+        case "unlock":
+            host.locked = None
+        case "forget" if host.connected:
+            return Answer(state.now, refusal=f"Host {host.name} is connected. Stop its worker before you forget it.")
+        case "forget":
+            _forget(state, host, f"{host.name} was forgotten {reason}", out)
+    out.append(HostChanged(host.name, f"{fact.action} {reason}"))
+    return Answer(state.now)
+
+
+def no_such_host(state: State, name: str) -> str:
+    return f"There is no host '{name}'. {suggest(name, state.hosts)}"
+
+
+def _forget(state: State, host: Host, why: str, out: Effects) -> None:
+    for run in list(state.host_runs[host.name].values()):
+        lifecycle.release(state, run, out)
+        if run.standing is Standing.CURRENT:
+            lifecycle.abandon(state, run, why, "", out, may_have_started=True)
+    state.remove_host(host.name)
+
+
+def _host_of(state: State, fact: HostFact) -> Host | None:
+    host = state.hosts.get(fact.host)
+    return host if host is not None and host.session == fact.session else None
+
+
+def _set_contact(host: Host, contact: Contact, out: Effects) -> None:
+    host.contact = contact
+    out.append(HostChanged(host.name, contact.value))

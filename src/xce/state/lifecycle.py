@@ -1,0 +1,172 @@
+"""The moves of an element between its job's sets, and what follows from an end."""
+
+from msgspec import structs
+
+from xce.model.attempt import Ending, Finding, Reason, Run, Standing, Status, Stop
+from xce.model.conditions import After, Condition, Known, simplify
+from xce.model.indices import IndexSet
+from xce.model.job import Dropped, Job
+from xce.model.spec import output_paths
+from xce.state.cluster import State
+from xce.state.effects import AttemptEnded, Effects, HoldingsChanged, JobEnded, JobEvent, Steered
+
+
+def note(
+    state: State, job: Job, index: int | None, event: str, detail: str, out: Effects, at: int | None = None
+) -> None:
+    out.append(JobEvent(job.id, index, at or state.now, event, detail))
+
+
+def note_many(state: State, job: Job, indices: IndexSet, event: str, detail: str, out: Effects) -> None:
+    if len(indices) == 1:
+        note(state, job, indices.bounds[0], event, detail, out)
+    elif indices:
+        note(state, job, None, event, f"elements {indices}: {detail}", out)
+
+
+def begin(job: Job, run: Run) -> None:
+    """Makes `run` the current attempt of its element."""
+    attempt, index = run.attempt, run.attempt.index
+    job.pending.discard(index)
+    job.held.discard(index)
+    job.running[index] = attempt
+    job.dispatched.add(index)
+    if attempt.number > 1 or attempt.generation != job.generation:
+        job.later_attempts[index] = attempt
+
+
+def steer(run: Run, out: Effects) -> None:
+    run.steered = True
+    out.append(Steered(run))
+
+
+def release(state: State, run: Run, out: Effects) -> None:
+    state.remove_run(run)
+    out.append(HoldingsChanged(run.attempt))
+
+
+def set_standing(state: State, run: Run, standing: Standing, out: Effects) -> None:
+    state.set_standing(run, standing)
+    out.append(HoldingsChanged(run.attempt))
+
+
+def keep_ending(job: Job, run: Run, finding: Finding, out: Effects) -> None:
+    outputs = output_paths(run.spec or job.spec, job.id, run.attempt.index)
+    if finding.extra:
+        finding = structs.replace(finding, extra=False, spec=None, allocation=None)
+    out.append(AttemptEnded(Ending(finding, run.allocation.hosts, outputs)))
+
+
+def end(state: State, job: Job, run: Run, finding: Finding, source: str, out: Effects) -> None:
+    """The element's final outcome is that of its current attempt."""
+    index = run.attempt.index
+    del job.running[index]
+    job.retries_used.pop(index, None)
+    job.host_faults.pop(index, None)
+    if finding.reason is None:
+        job.done.add(index)
+    elif run.stop is Stop.CANCEL or finding.reason is Reason.CANCELLED:
+        job.cancelled.add(index)
+    else:
+        job.failed.add(index)
+        job.failures += 1
+    keep_ending(job, run, finding, out)
+    verdict = f"EXIT {finding.reason}" if finding.reason else "DONE"
+    note(state, job, index, "ended", f"{verdict}: {finding.describe()}{source}", out, finding.finished_at)
+    settle(state, job, out)
+
+
+def end_unobserved(state: State, job: Job, run: Run, reason: Reason, why: str, source: str, out: Effects) -> None:
+    """Ends the element though nobody saw its attempt exit, so it has no exit code."""
+    finding = Finding(run.attempt, Status.LOST, run.started_at, state.now, reason=reason, detail=why)
+    end(state, job, run, finding, source, out)
+
+
+def requeue(state: State, job: Job, run: Run, why: str, out: Effects) -> None:
+    index = run.attempt.index
+    del job.running[index]
+    job.pending.add(index)
+    note(state, job, index, "requeued", why, out)
+    settle(state, job, out)
+
+
+def abandon(state: State, run: Run, why: str, source: str, out: Effects, *, may_have_started: bool) -> None:
+    """The job moves on from a current attempt that will give no outcome."""
+    job = state.jobs[run.attempt.job]
+    if run.stop is Stop.CANCEL:
+        end_unobserved(state, job, run, Reason.CANCELLED, why, source, out)
+    elif may_have_started and not may_run_again(job, run):
+        end_unobserved(state, job, run, Reason.LOST, why, source, out)
+    else:
+        requeue(state, job, run, why + source, out)
+
+
+def may_run_again(job: Job, run: Run) -> bool:
+    return job.spec.reruns_when_lost or run.stop is Stop.REQUEUE
+
+
+def drop(
+    state: State, job: Job, indices: IndexSet, reason: Reason, why: str, out: Effects, *, by_user: bool = False
+) -> None:
+    """Ends elements that are waiting. The caller settles the job."""
+    if not indices:
+        return
+    job.pending -= indices
+    job.held -= indices
+    if by_user:
+        job.cancelled |= indices
+    else:
+        job.failed |= indices
+    job.dropped += (Dropped(indices, reason, why, state.now),)
+    note_many(state, job, indices, "ended", f"EXIT {reason}: {why}", out)
+
+
+def wait_on(state: State, job: Job, condition: Condition | None, out: Effects) -> None:
+    """Sets what is left of the job's dependency. The caller settles the job."""
+
+    def judge(leaf: After) -> After | Known:
+        return state.jobs[leaf.job].judge(leaf)
+
+    state.unwatch(job)
+    job.waiting_on = left = None if condition is None else simplify(condition, judge)
+    state.watch(job)
+    if not isinstance(left, Known):
+        return
+    if left.met:
+        job.waiting_on = None
+        note(state, job, None, "ready", f"its dependency is met: {left.because}", out)
+    else:
+        drop(state, job, job.pending | job.held, Reason.DEPENDENCY, left.because, out)
+
+
+def settle(state: State, first: Job, out: Effects) -> None:
+    """Draws the consequences of a change to a job, for it and for all that depend on it."""
+    unsettled = [first]  # a list, not recursion: a chain of dependencies may be any length
+    while unsettled:
+        job = unsettled.pop()
+        limit = job.spec.max_failures
+        if limit is not None and job.failures >= limit and (job.pending or job.held):
+            why = f"the array stopped at its limit of {limit} failed"
+            drop(state, job, job.pending | job.held, Reason.CANCELLED, why, out)
+        if not job.unended and job.ended_at is None:
+            _end_job(state, job, out)
+        if watched := state.dependants.get(job.id):
+            decided = [index for index in watched if (not job.unended if index is None else job.has_ended(index))]
+            for number in sorted({number for index in decided for number in watched[index]}):
+                dependant = state.jobs[number]
+                wait_on(state, dependant, dependant.waiting_on, out)
+                unsettled.append(dependant)
+
+
+def _end_job(state: State, job: Job, out: Effects) -> None:
+    job.ended_at = state.now
+    state.ended_jobs.add(job.id)
+    if job.waiting_on is not None and not isinstance(job.waiting_on, Known):
+        state.unwatch(job)
+        job.waiting_on = Known(False, "it ended before its dependency was met")
+    out.append(JobEnded(job, state.blobs_of(job)))
+
+
+def reopen(state: State, job: Job) -> None:
+    job.ended_at = None
+    state.ended_jobs.discard(job.id)

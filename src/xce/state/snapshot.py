@@ -1,0 +1,82 @@
+"""The state as bytes."""
+
+from msgspec import Struct, msgpack
+
+from xce.model import envelope
+from xce.model.attempt import Run
+from xce.model.config import Config
+from xce.model.facts import Answer
+from xce.model.host import Host
+from xce.model.indices import IndexSet
+from xce.model.job import Job
+from xce.model.spec import Blobs
+from xce.state.cluster import State
+
+SNAPSHOT = envelope.Format(b"XCESNAP\0", 1, "a snapshot of XCE's state")
+
+
+class Snapshot(Struct):
+    position: int
+    now: int
+    term: int
+    generation: int
+    next_job: int
+    skipped_jobs: IndexSet
+    config: Config
+    closed_queues: list[str]
+    paused_queues: list[str]
+    hosts: list[Host]
+    jobs: list[Job]
+    runs: list[Run]
+    answers: dict[str, Answer]
+    blobs: Blobs
+
+
+def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
+    """It shares its records with the state, so encode it before the next `apply`."""
+    return Snapshot(
+        position=state.position,
+        now=state.now,
+        term=state.term,
+        generation=state.generation,
+        next_job=state.next_job,
+        skipped_jobs=state.skipped_jobs,
+        config=state.config,
+        closed_queues=sorted(state.closed_queues),
+        paused_queues=sorted(state.paused_queues),
+        hosts=list(state.hosts.values()),
+        jobs=list(state.jobs.values()),
+        runs=list(state.runs.values()),
+        answers=state.answers,
+        blobs={} if for_mirror else state.blobs,
+    )
+
+
+def restore(snapshot: Snapshot) -> State:
+    state = State(
+        position=snapshot.position,
+        now=snapshot.now,
+        term=snapshot.term,
+        generation=snapshot.generation,
+        next_job=snapshot.next_job,
+        skipped_jobs=snapshot.skipped_jobs,
+        config=snapshot.config,
+        closed_queues=set(snapshot.closed_queues),
+        paused_queues=set(snapshot.paused_queues),
+        answers=snapshot.answers,
+    )
+    for host in snapshot.hosts:
+        state.add_host(host)
+    for job in snapshot.jobs:
+        state.add_job(job, snapshot.blobs)
+    for run in snapshot.runs:
+        state.add_run(run)
+    return state
+
+
+def encode(state: State, *, for_mirror: bool = False) -> bytes:
+    return SNAPSHOT.wrap(msgpack.encode(capture(state, for_mirror=for_mirror)))
+
+
+def decode(data: bytes, source: str) -> State:
+    return restore(msgpack.decode(SNAPSHOT.unwrap(data, source), type=Snapshot))

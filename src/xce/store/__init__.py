@@ -1,0 +1,1 @@
+"""What a controller keeps on disk: the log, its snapshots and the history."""

@@ -1,0 +1,172 @@
+"""The worker, with no I/O. It joins, relays between the primary and the keeper, and remembers nothing of its own.
+
+Whatever is lost on either link, the remedy is the same: hang up, join again, and let the round repair it.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
+
+from xce.model.attempt import Attempt, Finding, Status
+from xce.model.config import Config
+from xce.model.host import HostInfo
+from xce.model.units import seconds
+from xce.protocol import daemons, keeper
+from xce.protocol.daemons import Heartbeat, Message, Usage, pages
+
+
+class ToPrimary(Struct, frozen=True, gc=False):
+    message: Message
+
+
+class ToKeeper(Struct, frozen=True, gc=False):
+    message: keeper.ToKeeper
+
+
+class HangUp(Struct, frozen=True):
+    why: str
+
+
+class Quit(Struct, frozen=True):
+    why: str
+
+
+Action = ToPrimary | ToKeeper | HangUp | Quit
+
+
+class Worker:
+    """It may connect to a controller only while it has a keeper: from `Hello` until `keeper_lost`."""
+
+    def __init__(self, name: str, info: HostInfo, pid: int = 0) -> None:
+        self.name, self.config = name, Config()
+        self.running: set[Attempt] = set()
+        self.hello: keeper.Hello | None = None
+        self._info, self._pid = info, pid
+        self._unacknowledged: set[Attempt] = set()
+        self._generation = 0
+        self._newest_primary = (0, 0)
+        self._refused_since: float | None = None
+        self._usage: tuple[Usage, ...] = ()
+        self._outbox: list[Action] = []
+        self._connected = False
+        self._reporting = False  # no round is awaited, so news goes out as it happens
+        self._query: tuple[str, list[Attempt]] | None = None
+        self._last_heard = self._last_beat = 0.0
+
+    def drain(self) -> list[Action]:
+        actions, self._outbox = self._outbox, []
+        return actions
+
+    def connected(self, now: float) -> None:
+        hello = self.hello
+        if hello is None:
+            self._hang_up("there is no keeper yet")
+            return
+        self._connected, self._last_heard, self._last_beat = True, now, now
+        join = daemons.Join(
+            host=self.name,
+            info=structs.replace(self._info, boot_id=hello.boot_id, spool_id=hello.spool_id),
+            holds_attempts=bool(self.running or self._unacknowledged),
+            generation=self._generation,
+            pid=self._pid,
+            keeper_pid=hello.pid,
+            refused_for=0 if self._refused_since is None else now - self._refused_since,
+        )
+        self._outbox.append(ToPrimary(join))
+
+    def disconnected(self) -> None:
+        self._connected = self._reporting = False
+        self._query = None
+
+    def keeper_lost(self) -> None:
+        self.hello, self._usage = None, ()
+        if self._connected:
+            self._hang_up("the keeper is gone")
+
+    def _hang_up(self, why: str) -> None:
+        self.disconnected()
+        self._outbox.append(HangUp(why))
+
+    def tick(self, now: float) -> None:
+        if not self._connected:
+            return
+        if now - self._last_heard > self.config.silence_limit:
+            self._hang_up(f"the controller has been silent for {now - self._last_heard:.1f}s")
+        elif now - self._last_beat >= seconds(self.config.heartbeat_interval):
+            self._beat(now)
+
+    def _beat(self, now: float) -> None:
+        self._last_beat = now
+        self._outbox.append(ToPrimary(Heartbeat(self._usage if self._reporting else ())))
+
+    def from_primary(self, message: daemons.ToWorker, now: float) -> None:
+        if not self._connected:
+            return
+        self._last_heard = now
+        match message:
+            case daemons.Launch():
+                self.running.add(message.attempt)
+                self._outbox.append(ToKeeper(message))
+            case daemons.Acknowledge():
+                self._unacknowledged.difference_update(message.attempts)
+                self._outbox.append(ToKeeper(message))
+            case daemons.Steer() | daemons.Signal():
+                self._outbox.append(ToKeeper(message))
+            case daemons.Configure():
+                self.config = message.config
+                self._outbox.append(ToKeeper(message))
+                self._beat(now)  # the interval may be shorter now
+            case daemons.Reconciled():
+                self._generation = message.generation
+                self._outbox.append(ToKeeper(message))
+            case daemons.Joined():
+                self._joined(message)
+            case daemons.QueryPage():
+                self._queried(message)
+            case daemons.Refused(reason, True):
+                self.disconnected()
+                self._outbox.append(Quit(reason))
+            case daemons.Refused(reason):
+                self._refused_since = now if self._refused_since is None else self._refused_since
+                self._hang_up(f"refused for now: {reason}")
+
+    def _joined(self, answer: daemons.Joined) -> None:
+        primary = answer.generation, answer.term
+        if primary < max(self._newest_primary, (self._generation, 0)):
+            self._hang_up(f"the primary of term {answer.term} has been superseded")
+            return
+        self._newest_primary, self._refused_since = primary, None
+        self._reporting = not answer.round_follows
+
+    def _queried(self, page: daemons.QueryPage) -> None:
+        if page.position == 0:
+            self._query, self._reporting = (page.token, []), False
+        if self._query is None or self._query[0] != page.token:
+            return
+        attempts = self._query[1]
+        attempts += page.attempts
+        if len(attempts) >= page.total:
+            # Behind every launch that was handed on, so the keeper's answer covers those too.
+            self._outbox.append(ToKeeper(keeper.Ask(page.token, tuple(attempts), page.restored)))
+
+    def from_keeper(self, message: keeper.FromKeeper) -> None:
+        match message:
+            case daemons.Update():
+                self._note(message.findings)
+                if self._reporting:  # or else the coming report will hold it
+                    self._outbox += (ToPrimary(daemons.Update(findings)) for _, findings in pages(message.findings))
+            case daemons.Heartbeat():
+                self._usage = message.usage
+            case keeper.Tell(token, findings) if self._query is not None and self._query[0] == token:
+                for position, page in pages(findings):
+                    self._outbox.append(ToPrimary(daemons.ReportPage(token, position, len(findings), page)))
+                self._query, self._reporting = None, True
+            case keeper.Hello():
+                self.hello, self._generation = message, message.generation
+                self.running, self._unacknowledged = set(message.running), set(message.unacknowledged)
+
+    def _note(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            if finding.status is not Status.RUNNING and finding.attempt in self.running:
+                self.running.remove(finding.attempt)
+                self._unacknowledged.add(finding.attempt)

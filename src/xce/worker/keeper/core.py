@@ -1,0 +1,294 @@
+"""The keeper, with no I/O: what runs, what it may use, and what to say of it.
+
+The shell carries out the actions in order, so a start is in the spool before its launch, and an outcome before
+anyone hears of it.
+"""
+
+import signal
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from xce.model.attempt import Attempt, Finding, Reason, Status
+from xce.model.config import Config
+from xce.model.resources import MEMORY, SLOTS
+from xce.model.units import format_duration, format_size, parse_duration, seconds
+from xce.protocol import daemons, keeper
+from xce.protocol.daemons import Launch, Steer, Update, Usage
+from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Record, Task
+
+ANNOUNCE_START_AFTER = 0.1  # a shorter job's start rides with its outcome
+
+
+class Now(NamedTuple):
+    wall: int
+    monotonic: float
+
+
+class Exit(Struct, array_like=True, frozen=True, gc=False):
+    """How an attempt's processes ended. With no code, signal or problem, nobody saw how."""
+
+    at: float
+    code: int | None = None
+    signal: int | None = None
+    problem: str | None = None  # why it could not be launched
+    host_fault: bool = False
+    out_of_memory: bool = False
+    cpu_ms: int | None = None
+    peak_memory: int | None = None
+
+
+class Sample(NamedTuple):
+    memory: int
+    cpu_ms: int
+    out_of_memory: bool = False
+
+
+class Write(Struct, frozen=True, gc=False):
+    record: Record
+
+
+class Spawn(Struct, frozen=True, gc=False):
+    launch: Launch
+
+
+class Kill(Struct, frozen=True):
+    """Signals every process of the attempt."""
+
+    attempt: Attempt
+    signal: int
+
+
+class Freeze(Struct, frozen=True):
+    attempt: Attempt
+    frozen: bool
+
+
+class ToWorker(Struct, frozen=True, gc=False):
+    message: keeper.FromKeeper
+
+
+Action = Write | Spawn | Kill | Freeze | ToWorker
+
+
+@dataclass(slots=True)
+class _Watch:
+    """What is known of a running task and is not worth a write."""
+
+    spawned: bool = False
+    announced: bool = False
+    peak_memory: int = 0
+    cpu_ms: int = 0
+    sampled: float | None = None
+
+
+class Keeper:
+    def __init__(self, boot_id: str, spool_id: str, ledger: Ledger, archive: Callable[[], Iterable[Task]]) -> None:
+        """`archive` gives the acknowledged tasks that the spool still has. They are too many to keep in memory.
+
+        For each task that is still running after this, the shell owes a call of `spawned` or `ended`.
+        """
+        self.ledger, self.config = ledger, Config()
+        self._boot_id, self._spool_id, self._archive = boot_id, spool_id, archive
+        self._outbox: list[Action] = []
+        self._news: list[Finding] = []
+        self._disowned: dict[Attempt, float] = {}
+        for task in [task for task in ledger.running.values() if task.boot_id != boot_id]:
+            self._write(Over(Finding(task.attempt, Status.LOST, task.started_at, detail="its host rebooted")))
+        self._watches = {attempt: _Watch() for attempt in ledger.running}
+
+    def drain(self) -> list[Action]:
+        self._flush_news()
+        actions, self._outbox = self._outbox, []
+        return actions
+
+    def _flush_news(self) -> None:
+        if self._news:
+            self._outbox.append(ToWorker(Update(tuple(self._news))))
+            self._news.clear()
+
+    def _write(self, record: Record) -> None:
+        self.ledger.enter(record)
+        self._outbox.append(Write(structs.replace(record) if isinstance(record, Task) else record))
+
+    def hello(self, pid: int = 0) -> keeper.Hello:
+        ledger = self.ledger
+        running, unacknowledged = tuple(ledger.running), tuple(ledger.unacknowledged)
+        return keeper.Hello(self._boot_id, self._spool_id, ledger.generation, running, unacknowledged, pid)
+
+    def receive(self, message: keeper.ToKeeper, now: Now) -> None:
+        match message:
+            case daemons.Launch():
+                self._launch(message, now)
+            case daemons.Acknowledge():
+                self._write(Acknowledged(message.attempts))
+            case daemons.Steer():
+                self._steer(message, now)
+            case daemons.Signal() if message.attempt in self.ledger.running:
+                self._outbox.append(Kill(message.attempt, message.signal))
+            case daemons.Configure():
+                self.config = message.config
+            case daemons.Reconciled() if message.generation != self.ledger.generation:
+                self._write(Generation(message.generation))
+            case keeper.Ask():
+                self._flush_news()
+                self._outbox.append(ToWorker(keeper.Tell(message.token, self._answer(message, now))))
+
+    def _launch(self, launch: Launch, now: Now) -> None:
+        attempt = launch.attempt
+        if attempt in self._disowned:
+            self._news.append(Finding(attempt, Status.UNRECOGNIZED))
+        elif attempt not in self.ledger.running and attempt not in self.ledger.unacknowledged:
+            spec = launch.spec
+            self._write(Task(attempt, spec, launch.allocation, self._boot_id, now.wall, now.monotonic, spec.time_limit))
+            self._watches[attempt] = _Watch()
+            self._outbox.append(Spawn(launch))
+
+    def _steer(self, steer: Steer, now: Now) -> None:
+        task = self.ledger.running.get(steer.attempt)
+        if task is None or task.stop_reason is not None:
+            return  # its outcome is on its way
+        if steer.stop:
+            self._stop(task, Reason.CANCELLED, "stopped on request", now)
+            return
+        task.time_limit = steer.time_limit
+        if steer.suspended and task.suspended_since is None:
+            task.suspended_since = now.monotonic
+        elif not steer.suspended and task.suspended_since is not None:
+            task.suspended_for += now.monotonic - task.suspended_since
+            task.suspended_since = None
+            self._outbox.append(Freeze(task.attempt, frozen=False))
+        self._write(task)
+        self._enforce(task)
+
+    def _stop(self, task: Task, reason: Reason, detail: str, now: Now) -> None:
+        task.stop_reason, task.stop_detail, task.stopped = reason, detail, now.monotonic
+        self._write(task)
+        self._enforce(task)
+
+    def _enforce(self, task: Task) -> None:
+        if not self._watches[task.attempt].spawned:
+            return
+        if task.stop_reason is not None:
+            first = signal.SIGKILL if task.stop_reason is Reason.MEMORY else signal.SIGTERM
+            self._outbox += Kill(task.attempt, first), Freeze(task.attempt, frozen=False)
+        elif task.suspended_since is not None:
+            self._outbox.append(Freeze(task.attempt, frozen=True))
+
+    def spawned(self, attempt: Attempt) -> None:
+        """The attempt has a process, so what was asked of it meanwhile can be done."""
+        watch = self._watches[attempt]
+        watch.spawned = True
+        task = self.ledger.running[attempt]
+        self._enforce(task)
+        if task.spec.attached:
+            self._announce(task, watch)
+
+    def _announce(self, task: Task, watch: _Watch) -> None:
+        watch.announced = True
+        self._news.append(_finding(task))
+
+    def ended(self, attempt: Attempt, end: Exit) -> None:
+        """The last process of the attempt is gone."""
+        outcome = _outcome(self.ledger.running[attempt], self._watches.pop(attempt), end)
+        self._write(Over(outcome))
+        self._news.append(outcome)
+
+    def measured(self, samples: dict[Attempt, Sample], now: Now) -> None:
+        readings = []
+        for attempt, sample in samples.items():
+            task, watch = self.ledger.running[attempt], self._watches[attempt]
+            elapsed = now.monotonic - (task.began if watch.sampled is None else watch.sampled)
+            cpus = (sample.cpu_ms - watch.cpu_ms) / 1000 / max(elapsed, 0.2)
+            watch.sampled, watch.cpu_ms = now.monotonic, max(watch.cpu_ms, sample.cpu_ms)
+            watch.peak_memory = max(watch.peak_memory, sample.memory)
+            amounts = {SLOTS: max(int(cpus + 0.25), 0), MEMORY: sample.memory}
+            readings.append(Usage(attempt, amounts, watch.cpu_ms, watch.peak_memory))
+            limit = task.spec.needs.get(MEMORY)
+            if limit and task.stop_reason is None and (sample.out_of_memory or sample.memory > limit):
+                self._stop(task, Reason.MEMORY, _over_memory(task), now)
+        self._outbox.append(ToWorker(daemons.Heartbeat(tuple(readings))))
+
+    def tick(self, now: Now) -> None:
+        grace = seconds(self.config.kill_grace)
+        for attempt, task in self.ledger.running.items():
+            watch, age = self._watches[attempt], now.monotonic - task.began
+            if watch.spawned and not watch.announced and age >= ANNOUNCE_START_AFTER:
+                self._announce(task, watch)
+            if task.stop_reason is not None:
+                if now.monotonic - task.stopped >= grace:
+                    self._outbox.append(Kill(attempt, signal.SIGKILL))
+            elif (
+                task.time_limit
+                and task.suspended_since is None
+                and (age - task.suspended_for) * 1000 >= task.time_limit
+            ):
+                self._stop(task, Reason.TIMEOUT, f"it reached its limit of {format_duration(task.time_limit)}", now)
+        if self._disowned:
+            horizon = now.monotonic - seconds(self.config.worker_resync_window)
+            self._disowned = {attempt: since for attempt, since in self._disowned.items() if since > horizon}
+
+    def _answer(self, ask: keeper.Ask, now: Now) -> tuple[Finding, ...]:
+        known = self.ledger.running | self.ledger.unacknowledged
+        asked = set(ask.attempts)
+        if ask.restored or not asked <= known.keys():
+            lately = now.wall - parse_duration(self.config.worker_resync_window)
+            for task in self._archive():
+                finished_at = task.outcome and task.outcome.finished_at
+                if (ask.restored or task.attempt in asked) and (finished_at or task.started_at) >= lately:
+                    known.setdefault(task.attempt, task)
+        findings = []
+        for attempt in ask.attempts:
+            if attempt not in known:
+                self._disowned[attempt] = now.monotonic
+            findings.append(_finding(known[attempt]) if attempt in known else Finding(attempt, Status.UNRECOGNIZED))
+        for attempt in sorted(known.keys() - asked):
+            task = known[attempt]
+            findings.append(structs.replace(_finding(task), extra=True, spec=task.spec, allocation=task.allocation))
+        return tuple(findings)
+
+
+def _finding(task: Task) -> Finding:
+    return task.outcome or Finding(task.attempt, Status.RUNNING, task.started_at, reason=task.stop_reason)
+
+
+def _over_memory(task: Task) -> str:
+    return f"it went over its limit of {format_size(task.spec.needs.get(MEMORY, 0))} of memory"
+
+
+def _outcome(task: Task, watch: _Watch, end: Exit) -> Finding:
+    # From the monotonic clock, so that a step of the wall clock cannot make a run time wrong.
+    finished_at = task.started_at + max(round((end.at - task.began) * 1000), 0)
+    if end.problem is not None:
+        return Finding(
+            task.attempt,
+            Status.FINISHED_FAIL,
+            None,
+            finished_at,
+            reason=Reason.LAUNCH,
+            detail=end.problem,
+            host_fault=end.host_fault,
+        )
+    reason, detail = None, ""
+    if task.stop_reason is not None and task.stopped <= end.at:  # or else it ended by itself first
+        reason, detail = task.stop_reason, task.stop_detail
+    elif end.out_of_memory:
+        reason, detail = Reason.MEMORY, _over_memory(task)
+    elif end.code is None and end.signal is None:
+        reason, detail = Reason.LOST, "the processes that watched it were killed, so its exit status is unknown"
+    elif end.code != 0:
+        reason = Reason.FAILED
+    return Finding(
+        task.attempt,
+        {None: Status.FINISHED_OK, Reason.LOST: Status.LOST}.get(reason, Status.FINISHED_FAIL),
+        task.started_at,
+        finished_at,
+        end.code,
+        end.signal,
+        reason,
+        detail,
+        cpu_ms=(watch.cpu_ms or None) if end.cpu_ms is None else max(end.cpu_ms, watch.cpu_ms),
+        peak_memory=max(end.peak_memory or 0, watch.peak_memory) or None,
+    )

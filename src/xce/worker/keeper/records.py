@@ -1,0 +1,82 @@
+"""What a keeper writes to its spool. Reading the records in order gives back what it knew."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from xce.model.attempt import Attempt, Finding, Reason
+from xce.model.resources import Allocation
+from xce.model.spec import JobSpec
+
+
+class Task(Struct, array_like=True, tag=True, gc=False):
+    """An attempt on this host. It is written before the launch, and again whenever its intents change.
+
+    Times that are floats are on the boot's monotonic clock, which a successor shares.
+    """
+
+    attempt: Attempt
+    spec: JobSpec
+    allocation: Allocation
+    boot_id: str
+    started_at: int
+    began: float
+    time_limit: int | None
+    suspended_since: float | None = None
+    suspended_for: float = 0
+    stop_reason: Reason | None = None
+    stop_detail: str = ""
+    stopped: float = 0
+    outcome: Finding | None = None
+
+
+class Over(Struct, array_like=True, frozen=True, tag=True, gc=False):
+    outcome: Finding
+
+
+class Acknowledged(Struct, array_like=True, frozen=True, tag=True, gc=False):
+    attempts: tuple[Attempt, ...]
+
+
+class Generation(Struct, array_like=True, frozen=True, tag=True, gc=False):
+    number: int
+
+
+Record = Task | Over | Acknowledged | Generation
+
+
+@dataclass(slots=True)
+class Ledger:
+    running: dict[Attempt, Task] = field(default_factory=dict)
+    unacknowledged: dict[Attempt, Task] = field(default_factory=dict)
+    generation: int = 0
+
+    def enter(self, record: Record) -> list[Task]:
+        """Returns the tasks that the record lets go."""
+        match record:
+            case Task():
+                (self.running if record.outcome is None else self.unacknowledged)[record.attempt] = record
+            case Over(outcome) if task := self.running.pop(outcome.attempt, None):
+                task.outcome = outcome
+                self.unacknowledged[task.attempt] = task
+            case Acknowledged(attempts):
+                return [task for attempt in attempts if (task := self.unacknowledged.pop(attempt, None))]
+            case Generation(number):
+                self.generation = number
+        return []
+
+    def checkpoint(self) -> list[Record]:
+        return [Generation(self.generation), *self.running.values(), *self.unacknowledged.values()]
+
+
+def read_ledger(records: Iterable[Record]) -> Ledger:
+    ledger = Ledger()
+    for record in records:
+        ledger.enter(record)
+    return ledger
+
+
+def acknowledged_tasks(records: Iterable[Record]) -> Iterable[Task]:
+    ledger = Ledger()
+    return (task for record in records for task in ledger.enter(record))
