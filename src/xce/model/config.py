@@ -7,9 +7,10 @@ from msgspec import Meta, Struct, field
 from xce.model import limits
 from xce.model.errors import BadInput, suggest
 from xce.model.resources import BUILT_IN
-from xce.model.units import DURATION_PATTERN, parse_duration, seconds
+from xce.model.units import DURATION_PATTERN, SIZE_PATTERN, parse_duration, parse_size, seconds
 
 Duration = Annotated[str, Meta(pattern=DURATION_PATTERN)]
+Size = Annotated[str, Meta(pattern=SIZE_PATTERN)]
 Name = Annotated[str, Meta(pattern=limits.IDENTIFIER)]
 Count = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
 
@@ -43,6 +44,9 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     ] = "30m"
     kill_grace: Annotated[Duration, Meta(description="The time between SIGTERM and SIGKILL.")] = "5s"
     allow_root_jobs: Annotated[bool, Meta(description="Lets root submit to a cluster that is not personal.")] = False
+    recording_limit: Annotated[
+        Size, Meta(description="The disk space for the scheduler's recording. 0 turns recording off.")
+    ] = "1G"
     shared_resources: Annotated[
         dict[Name, Count], Meta(description="Amounts that all hosts draw on, such as licences.")
     ] = {}
@@ -75,6 +79,8 @@ def check(config: Config) -> None:
     for key in ("heartbeat_interval", "worker_resync_timeout"):
         if parse_duration(getattr(config, key)) < 10:
             raise Contradiction((key,), "must be at least 10ms.")
+    if 0 < parse_size(config.recording_limit) < 64 * 1024:
+        raise Contradiction(("recording_limit",), "must be at least 64K, or 0 to record nothing.")
     for name in config.shared_resources:
         if name in BUILT_IN:
             raise Contradiction(("shared_resources", name), "every host has a resource of this name; choose another.")

@@ -14,7 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from xce.model import envelope, limits
 from xce.model.config import Config, Contradiction, check
 from xce.model.errors import BadInput, Damaged, suggest
-from xce.model.units import DURATION_PATTERN, format_duration, parse_duration
+from xce.model.units import DURATION_PATTERN, SIZE_PATTERN, format_duration, format_size, parse_duration, parse_size
 
 BUILT = envelope.Format(b"XCECONF\0", 1, "a built configuration")
 
@@ -133,6 +133,9 @@ def _scalar(text: str, kind: inspect.Type) -> object:
             return int(text)
         case inspect.StrType() if kind.pattern == DURATION_PATTERN:
             return format_duration(parse_duration(text))  # one spelling, so equal settings build to equal bytes
+        case inspect.StrType() if kind.pattern == SIZE_PATTERN:
+            size = parse_size(text)
+            return format_size(size) if parse_size(format_size(size)) == size else f"{size}B"
         case inspect.StrType():
             if kind.pattern == limits.IDENTIFIER and not re.fullmatch(kind.pattern, text):
                 raise BadInput(f"'{text}' is not a valid name: {limits.IDENTIFIER_RULE}.")

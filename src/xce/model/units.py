@@ -13,6 +13,7 @@ _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 _WITH_UNITS = "".join(rf"(?:({_NUMBER}) ?(?:{spelling}) ?)?" for spelling in _SPELLINGS.values())
 _CLOCK = r"(?:([0-9]{1,4})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])"
 DURATION_PATTERN = rf"^(?:0|{_CLOCK}|(?=.){_WITH_UNITS})$"
+SIZE_PATTERN = rf"^(?:0|{_NUMBER} ?(?:[KMGTPkmgtp][Ii]?[Bb]?|[Bb]))$"
 
 
 @lru_cache(maxsize=64)

@@ -41,6 +41,7 @@ class Heartbeat(Message, frozen=True):
     """The primary answers each with an empty one, so that either side notices silence."""
 
     usage: tuple[Usage, ...] = ()
+    fault: str | None = None  # a scheduler's, for `xce status`
 
 
 class Redirect(Message, frozen=True):

@@ -1,9 +1,14 @@
-"""Where a job goes: the first host, by name, on which it fits."""
+"""Where a job goes: the first host, by name, on which it fits. And, by the same test, why it goes nowhere."""
+
+from collections.abc import Iterator
 
 from xce.model.job import Job
-from xce.model.resources import SLOTS, Allocation, Share, fits
+from xce.model.resources import SLOTS, Allocation, Amounts, Share, fits
 from xce.scheduler.books import Books
+from xce.scheduler.decisions import HostsShort, NoOpenHost, SharedShort, Shortage
 from xce.state.cluster import State
+
+Lack = SharedShort | HostsShort | NoOpenHost
 
 
 class Allocator:
@@ -11,6 +16,7 @@ class Allocator:
 
     def __init__(self, state: State, books: Books, hosts: list[str]) -> None:
         self._state, self._books = state, books
+        self._open_hosts = hosts
         self._hosts = [name for name in hosts if self._fits({SLOTS: 1}, name)]
         self._too_full: dict[tuple[tuple[str, int], ...], int] = {}
 
@@ -18,11 +24,7 @@ class Allocator:
         spec = job.spec
         if not fits(spec.shared, self._state.config.shared_resources, self._books.shared):
             return None
-        need = tuple(spec.needs.items())
-        first = self._too_full.get(need, 0)
-        while first < len(self._hosts) and not self._fits(spec.needs, self._hosts[first]):
-            first += 1
-        self._too_full[need] = first
+        first = self._first_fit(spec.needs)
         if first == len(self._hosts):
             return None
         host = self._hosts[first]
@@ -31,5 +33,59 @@ class Allocator:
             host = next((name for name in others if self._fits(spec.needs, name)), host)
         return Allocation((Share(host, spec.needs),), spec.shared)
 
-    def _fits(self, need: dict[str, int], host: str) -> bool:
+    def obstacles(self, job: Job) -> Iterator[Lack]:
+        """All that `place` would refuse the job for."""
+        spec = job.spec
+        if shortages := self._shared_shortages(spec.shared):
+            yield SharedShort(shortages)
+        if not self._open_hosts:
+            yield NoOpenHost(len(self._state.hosts))
+        elif self._first_fit(spec.needs) == len(self._hosts):
+            nearest = min(self._open_hosts, key=lambda name: _distance(self._host_shortages(spec.needs, name)))
+            yield HostsShort(len(self._open_hosts), nearest, self._host_shortages(spec.needs, nearest))
+
+    def recheck(self, job: Job, said: Lack) -> Lack | None:
+        """What was said of a job that cannot be placed, in today's numbers, if it is still so. It scans no hosts."""
+        if isinstance(said, NoOpenHost):
+            return None if self._open_hosts else NoOpenHost(len(self._state.hosts))
+        found: SharedShort | HostsShort
+        if isinstance(said, SharedShort):
+            found = SharedShort(self._shared_shortages(job.spec.shared))
+        else:
+            host = self._state.hosts.get(said.nearest)
+            if host is None or not host.takes_jobs or self._first_fit(job.spec.needs) < len(self._hosts):
+                return None
+            found = HostsShort(len(self._open_hosts), host.name, self._host_shortages(job.spec.needs, host.name))
+        still_short = [shortage.resource for shortage in found.shortages]
+        return found if all(shortage.resource in still_short for shortage in said.shortages) else None
+
+    def _first_fit(self, need: Amounts) -> int:
+        key = tuple(need.items())
+        first = self._too_full.get(key, 0)
+        while first < len(self._hosts) and not self._fits(need, self._hosts[first]):
+            first += 1
+        self._too_full[key] = first
+        return first
+
+    def _fits(self, need: Amounts, host: str) -> bool:
         return fits(need, self._state.hosts[host].info.capacity, self._books.hosts.get(host, {}))
+
+    def _host_shortages(self, need: Amounts, host: str) -> tuple[Shortage, ...]:
+        return _shortages(need, self._state.hosts[host].info.capacity, self._books.hosts.get(host, {}))
+
+    def _shared_shortages(self, need: Amounts) -> tuple[Shortage, ...]:
+        return _shortages(need, self._state.config.shared_resources, self._books.shared)
+
+
+def _shortages(need: Amounts, capacity: Amounts, used: Amounts) -> tuple[Shortage, ...]:
+    return tuple(
+        Shortage(name, amount, used.get(name, 0), capacity.get(name, 0))
+        for name, amount in sorted(need.items())
+        if not fits({name: amount}, capacity, used)
+    )
+
+
+def _distance(shortages: tuple[Shortage, ...]) -> tuple[bool, int]:
+    """A host that could never fit the job is the farthest. Otherwise: the thousandths of each need that are missing."""
+    missing = sum((each.used + each.need - each.total) * 1000 // max(each.need, 1) for each in shortages)
+    return any(each.need > each.total for each in shortages), missing

@@ -49,14 +49,21 @@ class Picker:
             if not self._shapes[shape]:
                 del self._shapes[shape]
 
+    def __contains__(self, job: int) -> bool:
+        return job in self._filed
+
+    def ahead_of(self, job: int) -> int:
+        """How many jobs of its shape go first."""
+        shape, place, _ = self._filed[job]
+        return self._shapes[shape].index((place, job))
+
     def pick(self) -> Iterator[Job]:
         """Yields jobs in order. One that the caller does not withdraw is blocked, and so is the rest of its shape."""
-        state = self._state
-        heads = [self._head(shape) for shape in self._shapes if shape[0] not in state.paused_queues]
+        heads = [self._head(shape) for shape in self._shapes]
         heapq.heapify(heads)
         while heads:
             *_, job, shape = heapq.heappop(heads)
-            yield state.jobs[job]
+            yield self._state.jobs[job]
             if job not in self._filed and shape in self._shapes:
                 heapq.heappush(heads, self._head(shape))
 

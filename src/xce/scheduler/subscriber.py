@@ -1,4 +1,7 @@
-"""The scheduler's side of the feed, with no I/O: it resumes, takes snapshots, and resends what is unanswered."""
+"""The scheduler's side of the feed, with no I/O: it resumes, takes snapshots, and resends what is unanswered.
+
+After each `step`, a shell that records stores what `recorder.drain()` gives, and only then sends the messages.
+"""
 
 from xce.model.facts import Dispatch, Entry
 from xce.protocol.daemons import (
@@ -12,6 +15,7 @@ from xce.protocol.daemons import (
     UsageChanged,
 )
 from xce.scheduler.core import Event, Scheduler
+from xce.scheduler.recorder import Recorder
 from xce.state import snapshot
 
 RESEND_AFTER = 1.0
@@ -20,6 +24,8 @@ RESEND_AFTER = 1.0
 class Subscriber:
     def __init__(self, pid: int = 0) -> None:
         self.scheduler: Scheduler | None = None
+        self.recorder = Recorder()
+        self.fault: str | None = None  # what the shell wants `xce status` to say
         self._pid = pid
         self._events: list[Event] = []
         self._parts: list[bytes] = []
@@ -50,6 +56,7 @@ class Subscriber:
                 self._parts.append(message.data)
                 if message.last:
                     self.scheduler = Scheduler(snapshot.decode(b"".join(self._parts), "the feed's snapshot"))
+                    self.recorder.resynced(self.scheduler)
                     self.connected()
             case CaughtUp() if self.scheduler:
                 self._caught_up = True
@@ -60,12 +67,14 @@ class Subscriber:
         scheduler, decisions = self.scheduler, []
         if scheduler and self._caught_up:
             alarm = scheduler.next_alarm
-            if self._events or not self._next_beat or (alarm is not None and alarm <= wall):
-                decisions = scheduler.round(wall, self._events)
+            due = not self._next_beat or (alarm is not None and alarm <= wall) or self.recorder.wants_round
+            if self._events or due:
+                decided = self.recorder.round(scheduler, wall, self._events)
+                decisions = [decision for decision in decided if isinstance(decision, Dispatch)]
                 self._events = []
         if monotonic >= self._next_beat:
             self._next_beat = monotonic + RESEND_AFTER
-            self._outbox.append(Heartbeat())
+            self._outbox.append(Heartbeat(fault=self.fault))
             if scheduler and self._caught_up:
                 decisions = [old for old in self._overdue if scheduler.unconfirmed.get(old.attempt) is old] + decisions
                 self._overdue = list(scheduler.unconfirmed.values())
