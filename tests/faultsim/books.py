@@ -1,0 +1,57 @@
+"""The books, added up afresh and held against the running totals."""
+
+from collections import Counter
+
+from tests.faultsim.world import Violation
+from xce.model.attempt import Standing
+from xce.model.host import Contact
+
+
+def _add(total, amounts):
+    for name, amount in amounts.items():
+        total[name] = total.get(name, 0) + amount
+
+
+def _totals(runs):
+    hosts, shared = {}, {}
+    for run in runs:
+        for share in run.allocation.shares:
+            _add(hosts.setdefault(share.host, {}), share.amounts)
+        if run.standing is not Standing.GIVEN_UP:
+            _add(shared, run.allocation.shared)
+    return hosts, shared
+
+
+def check_state(state):
+    hosts, shared = _totals(state.runs.values())
+    if state.host_used != {name: hosts.get(name, {}) for name in state.hosts} or state.shared_used != shared:
+        raise Violation(f"the books say {state.host_used} and {state.shared_used}; the attempts hold {hosts}, {shared}")
+    current = {attempt for attempt, run in state.runs.items() if run.standing is Standing.CURRENT}
+    running = {attempt for job in state.jobs.values() for attempt in job.running.values()}
+    if current != running:
+        attempt = min(current ^ running)
+        problem = "holds an allocation, and its job does not run it" if attempt in current else "holds no allocation"
+        raise Violation(f"{attempt} {problem}", attempt.job)
+
+
+def check_dispatch(state, run):
+    hosts, shared = _totals(state.runs.values())
+    host, job = state.hosts[run.allocation.host], state.jobs[run.attempt.job]
+    over = Counter(hosts[host.name]) - Counter(host.info.capacity)
+    over += Counter({name: shared[name] for name in run.allocation.shared}) - Counter(state.config.shared_resources)
+    # Only what it asks for: an adoption may have taken something else past its capacity.
+    if over.keys() & (run.spec.needs.keys() | run.spec.shared.keys()):
+        raise Violation(f"the dispatch of {run.attempt} exceeds capacity by {dict(over)}", job.id)
+    if host.contact is not Contact.READY or host.closed or host.locked:
+        raise Violation(f"{run.attempt} is dispatched to {host.name}, which is {host.flags}", job.id)
+    if (run.allocation.shares[0].amounts, run.allocation.shared) != (job.spec.needs, job.spec.shared):
+        raise Violation(f"{run.attempt} is not given what its job asks for", job.id)
+    if len(job.running) > (job.spec.max_running or len(job.running)):
+        raise Violation(f"{run.attempt} takes its array past its cap", job.id)
+
+
+def check_scheduler(scheduler):
+    expected, charged = scheduler.state.runs.keys() | scheduler.unconfirmed.keys(), scheduler.books.charges.keys()
+    if expected != charged:
+        attempt = min(expected ^ charged)
+        raise Violation(f"the scheduler's books and its mirror disagree about {attempt}", attempt.job)

@@ -1,0 +1,42 @@
+"""What a soak must have seen at least once, or else it proves less than it seems to."""
+
+from xce.model.attempt import Status
+from xce.model.facts import Action
+
+_DAEMONS = ("controller", "scheduler", "worker", "keeper")
+
+EXPECTED = (
+    *(f"fault: {daemon} killed" for daemon in _DAEMONS),
+    *(f"fault: {daemon} crashes in mid-step" for daemon in _DAEMONS),
+    *(f"fault: frozen {daemon}" for daemon in ("primary", *_DAEMONS[1:])),
+    "fault: keeper and launchers killed",
+    "fault: reboot",
+    "fault: reboot that loses the spool",
+    "fault: unsynced writes dropped",
+    "fault: delay",
+    "fault: link cut",
+    "fault: one-way partition",
+    "fault: full partition",
+    "fault: commit with an unknown result",
+    "fault: slow commits",
+    "fault: skewed clock",
+    "fault: launch fails through the host's fault",
+    *(f"report entry: {status.name}" for status in Status),
+    "report entry: extra",
+    "report entry: adopted",
+    "report entry: stale",
+    *(f"request: {action}" for action in ("submit", "modify", *Action, "close", "lock", "forget")),
+    "seen: append fenced",
+    "seen: decision declined",
+    "seen: purged",
+    "seen: restart from a snapshot",
+    "seen: retry of a committed request",
+    "seen: round completed",
+    "seen: round timed out",
+    "seen: snapshot for a mirror",
+    "seen: undelivered",
+)
+
+
+def missing(counts):
+    return [name for name in EXPECTED if not counts[name]]

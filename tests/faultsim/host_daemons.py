@@ -1,0 +1,160 @@
+"""The shells of a host's worker and keeper."""
+
+from tests.faultsim import wire
+from tests.faultsim.dialling import Dialler
+from tests.faultsim.world import TICK, Process, Violation
+from xce.model.host import HostInfo
+from xce.protocol.daemons import Redirect
+from xce.protocol.keeper import Tell
+from xce.worker import core as worker
+from xce.worker.keeper import core as keeper
+from xce.worker.keeper.records import Acknowledged, acknowledged_tasks, read_ledger
+
+SYNC_AFTER = 1.0
+
+
+class WorkerNode(Dialler):
+    def __init__(self, cluster, service):
+        super().__init__(cluster, service)
+        self.core = worker.Worker(self.machine.name, HostInfo(self.machine.capacity, "", ""))
+        self._keeper = None
+
+    def begin(self):
+        self.every(TICK, self._tick)
+        self._connect()
+
+    def _tick(self):
+        self.core.tick(self.machine.monotonic)
+        self._flush()
+        self._connect()
+
+    def _connect(self):
+        if self._keeper is None:
+            self._keeper = self.cluster.network.dial(self, self.machine.keeper)
+        elif self.link is None and self.core.hello is not None and self.dial():
+            self.core.connected(self.machine.monotonic)
+            self._flush()
+
+    def received(self, end, data):
+        if end is self._keeper:
+            self.core.from_keeper(wire.from_keeper(data))
+        elif isinstance(message := wire.to_worker(data), Redirect):
+            self.hint = message.primary
+            self.closed(end)
+        else:
+            self.core.from_primary(message, self.machine.monotonic)
+        self._flush()
+
+    def closed(self, end):
+        if end is self._keeper:
+            self._keeper = None
+            self.core.keeper_lost()
+        else:
+            self.drop_link()
+            self.core.disconnected()
+            self.after(self.world.rng.random() * 0.1, self._connect)
+        self._flush()
+
+    def _flush(self):
+        for action in self.core.drain():
+            self.step()
+            match action:
+                case worker.ToPrimary(message):
+                    self.link.send(message)
+                case worker.ToKeeper(message):
+                    self._keeper.send(message)
+                case worker.HangUp(why):
+                    self.world.tell(f"{self.machine.name} hangs up: {why}")
+                    self.drop_link()
+                case worker.Quit(why):
+                    raise Violation(f"the only worker of {self.machine.name} was turned away for good: {why}")
+
+
+class KeeperNode(Process):
+    def __init__(self, cluster, service):
+        super().__init__(service)
+        host = self.machine
+        self.core = keeper.Keeper(
+            host.boot_id, host.spool.id, read_ledger(host.spool.read()), lambda: acknowledged_tasks(host.spool.read())
+        )
+        self._auditor = cluster.auditor
+        self._worker = None
+        self._watched = set()
+        self._unacknowledged_since = {}
+
+    @property
+    def _now(self):
+        return keeper.Now(self.machine.wall, self.machine.monotonic)
+
+    def begin(self):
+        self.every(TICK, self._tick)
+        for attempt in list(self.core.ledger.running):
+            if attempt in self.machine.executions:
+                self._watch(attempt)
+            else:
+                problem = "its keeper died before the launch"
+                self.core.ended(attempt, keeper.Exit(self.machine.monotonic, problem=problem, host_fault=True))
+        self._flush()
+
+    def _watch(self, attempt):
+        self._watched.add(attempt)
+        execution = self.machine.executions[attempt]
+        if execution.alive:
+            self.core.spawned(attempt)
+            self._flush()
+        else:
+            self.reap(attempt)
+
+    def reap(self, attempt):
+        if attempt in self._watched:
+            self._watched.remove(attempt)
+            execution = self.machine.executions[attempt]
+            self.core.ended(attempt, keeper.Exit(execution.exit.at) if execution.status_lost else execution.exit)
+            self._flush()
+
+    def _tick(self):
+        now, live = self._now, self.machine.live
+        self.core.tick(now)
+        if self.world.chance(0.3):
+            watched = [attempt for attempt in live if attempt in self._watched]
+            self.core.measured({attempt: keeper.Sample(live[attempt].memory, 0) for attempt in watched}, now)
+        self._flush()
+        since = self._unacknowledged_since
+        since = self._unacknowledged_since = {a: since.get(a, now.monotonic) for a in self.core.ledger.unacknowledged}
+        if since and now.monotonic - min(since.values()) >= SYNC_AFTER:
+            self.machine.spool.sync()
+
+    def accepted(self, end):
+        if self._worker is not None:
+            self._worker.close()
+        self._worker = end
+        end.send(self.core.hello())
+
+    def received(self, end, data):
+        self.core.receive(wire.to_keeper(data), self._now)
+        self._flush()
+
+    def closed(self, end):
+        if end is self._worker:
+            self._worker = None
+
+    def _flush(self):
+        host = self.machine
+        for action in self.core.drain():
+            self.step()
+            match action:
+                case keeper.Write(record):
+                    if isinstance(record, Acknowledged):
+                        self._auditor.acknowledged(host, record.attempts)
+                    host.spool.write(record)
+                case keeper.Spawn(launch):
+                    host.spawn(launch)
+                    self.after(self.world.rng.random() * 0.03, self._watch, launch.attempt)
+                case keeper.Kill(attempt, number):
+                    host.signal(attempt, number)
+                case keeper.Freeze(attempt, frozen):
+                    host.set_frozen(attempt, frozen)
+                case keeper.ToWorker(message) if self._worker is not None:
+                    if isinstance(message, Tell):
+                        self._auditor.told(host, message)
+                    self._worker.send(message)

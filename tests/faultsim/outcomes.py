@@ -1,0 +1,224 @@
+"""Whether each move of a job is true: why it left its host, how it ended, and whether it may run again."""
+
+from collections import Counter, defaultdict
+
+from tests.faultsim.world import TICK, Violation
+from xce.model import facts
+from xce.model.attempt import Reason, Standing, Status
+from xce.model.conditions import leaves
+from xce.model.facts import Action
+from xce.model.units import seconds
+from xce.state import effects
+
+_ENDED = ("done", "failed", "cancelled")
+_CANCELS = (Action.CANCEL, Action.FORCE_CANCEL)
+_REQUEUES = (Action.REQUEUE, Action.REQUEUE_FAILED)
+
+
+def _names(fact, actions, job, index):
+    return (
+        isinstance(fact, facts.Controlled)
+        and fact.action in actions
+        and any(target.job == job and (target.indices is None or index in target.indices) for target in fact.targets)
+    )
+
+
+class Outcomes:
+    """It keeps its own account of what users asked for, and does not trust the state's."""
+
+    def __init__(self, world, hosts, state):
+        self.places = {}  # of every element of every job, purged or not
+        self.dispatched_to = {}
+        self.given_up = set()  # at any time; the forgotten ones too
+        self.forgotten = set()
+        self.never_started = set()
+        self._world, self._hosts, self._state = world, hosts, state
+        self._boots = {}  # the boot for which each attempt was meant
+        self._newest = {}
+        self._cancelled = set()  # elements
+        self._stopping = set()  # attempts
+        self._retries = Counter()
+        self._verdicts = defaultdict(set)
+        self._time_limits = {}  # the shortest that each job has had
+        self._elected_at = 0.0
+        self._heard = {}
+        self._longest_silence = Counter()
+
+    def heard(self, term, host):
+        if term == self._state.term:
+            self._longest_silence[host] = self._silence(host)
+            self._heard[host] = self._world.now
+
+    def _silence(self, host):
+        """The longest since the host's last committed join, in this term."""
+        return max(self._longest_silence[host], self._world.now - self._heard.get(host, self._elected_at))
+
+    def before(self, fact, repeated):
+        """Returns the attempts that are current."""
+        runs = self._state.runs
+        current = [run for run in runs.values() if run.standing is Standing.CURRENT]
+        if isinstance(fact, facts.Controlled) and not repeated:
+            for target in fact.targets:
+                for index, place in self.places.get(target.job, {}).items():
+                    if place not in _ENDED and _names(fact, _CANCELS, target.job, index):
+                        self._cancelled.add((target.job, index))
+            for run in current:
+                actions = _CANCELS + (Action.REQUEUE,) * run.spec.rerun
+                if _names(fact, actions, run.attempt.job, run.attempt.index):
+                    self._stopping.add(run.attempt)
+        elif isinstance(fact, facts.HostControlled) and fact.action == "forget" and not repeated:
+            if fact.host in self._state.hosts and not self._state.hosts[fact.host].connected:
+                self.forgotten.update(self._state.host_runs[fact.host])
+                self.given_up.update(self._state.host_runs[fact.host])
+        elif isinstance(fact, facts.Elected):
+            self._elected_at, self._heard, self._longest_silence = self._world.now, {}, Counter()
+        elif isinstance(fact, facts.HostJoined):
+            self._longest_silence[fact.host] = 0
+        return current
+
+    def after(self, fact, were_current, happened):
+        touched, endings = {}, {}
+        for effect in happened:
+            match effect:
+                case effects.JobEvent(job) if job in self._state.jobs:
+                    touched[job] = self._state.jobs[job]
+                    if effect.event == "adopted":
+                        self._check_adoption(job, effect.index)
+                case effects.Dispatched(run):
+                    self._check_dispatch(run)
+                case effects.AttemptEnded(ending):
+                    endings[ending.finding.attempt] = ending.finding
+                    self._check_ending(fact, ending.finding)
+        for job in touched.values():
+            self._check_moves(fact, job)
+        for run in were_current:
+            if self._state.runs.get(run.attempt) is not run or run.standing is not Standing.CURRENT:
+                self._check_departure(fact, run, endings.get(run.attempt))
+
+    def _execution(self, attempt):
+        return self._hosts[self.dispatched_to[attempt]].executions.get(attempt)
+
+    def _check_dispatch(self, run):
+        attempt, element = run.attempt, (run.attempt.job, run.attempt.index)
+        if self.places[attempt.job][attempt.index] != "pending" or attempt in self.dispatched_to:
+            raise Violation(f"{attempt} is dispatched twice, or while it is not pending", attempt.job)
+        for leaf in leaves(run.spec.after):
+            if leaf.want not in self._verdicts[leaf.job, leaf.index]:
+                raise Violation(f"{attempt} is dispatched before {leaf}", attempt.job)
+        self.dispatched_to[attempt], self._boots[attempt] = run.allocation.host, run.boot_id
+        self._newest[element] = attempt
+
+    def _check_adoption(self, job, index):
+        attempt = self._newest[job, index]
+        self._world.counts["report entry: adopted"] += 1
+        if attempt in self._stopping or attempt in self.forgotten or (job, index) in self._cancelled:
+            raise Violation(f"{attempt} is adopted, though it was told to stop or was forgotten", job)
+
+    def _check_ending(self, fact, finding):
+        attempt = finding.attempt
+        execution = self._execution(attempt)
+        if attempt != self._newest[attempt.job, attempt.index]:
+            raise Violation(f"the outcome of {attempt} is recorded, though a newer attempt exists", attempt.job)
+        if finding.reason is Reason.LAUNCH:
+            true = execution is None or not execution.started
+        elif finding.exit_code is not None or finding.signal is not None or finding.reason is None:
+            true = self._matches(finding, execution) and self._reason_is_true(finding, execution)
+        elif execution is not None and execution.status_lost and not execution.alive:
+            true = True
+        else:
+            never_ran = finding.reason is Reason.CANCELLED and not (execution and execution.started)
+            true = never_ran or self._cut_loose(fact, attempt) or self._host_lost(attempt)
+        if not true:
+            raise Violation(f"{attempt} is recorded as {finding}, but the truth is {execution}", attempt.job)
+
+    @staticmethod
+    def _matches(finding, execution):
+        return (
+            execution is not None
+            and execution.finished_at is not None
+            and (finding.exit_code, finding.signal) == (execution.exit.code, execution.exit.signal)
+            and finding.started_at == execution.started_at
+            and abs(finding.finished_at - execution.finished_at) <= 1  # rounding
+        )
+
+    def _reason_is_true(self, finding, execution):
+        return {
+            None: finding.exit_code == 0 and finding.status is Status.FINISHED_OK,
+            Reason.FAILED: finding.exit_code != 0,
+            Reason.CANCELLED: finding.attempt in self._stopping,
+            Reason.TIMEOUT: self._over_time(execution, execution.finished_at - execution.started_at),
+            Reason.MEMORY: execution.over_memory,
+        }.get(finding.reason, False)
+
+    def _over_time(self, execution, ran_ms):
+        limit = self._time_limits.get(execution.launch.attempt.job)
+        return limit is not None and ran_ms + 1 >= limit
+
+    def may_be_killed(self, execution):
+        attempt = execution.launch.attempt
+        run = self._state.runs.get(attempt)
+        superseded = attempt in self.given_up and (run is None or run.standing is not Standing.CURRENT)
+        over_time = self._over_time(execution, (self._world.now - execution.began) * 1000)
+        return attempt in self._stopping or superseded or over_time or execution.over_memory
+
+    def _cut_loose(self, fact, attempt):
+        """The fact is one of the three that let a job move on without its host's word."""
+        if isinstance(fact, facts.HostLost):
+            # A primary counts silence in whole ticks, from the one before it last heard.
+            return self._silence(fact.host) + TICK >= seconds(self._state.config.lost_after)
+        return attempt in self.forgotten or _names(fact, (Action.FORCE_CANCEL,), attempt.job, attempt.index)
+
+    def _host_lost(self, attempt):
+        execution = self._execution(attempt)
+        rebooted = self._hosts[self.dispatched_to[attempt]].boot_id != self._boots[attempt]
+        return rebooted and (execution is None or execution.wiped or execution.status_lost)
+
+    def _check_departure(self, fact, run, finding):
+        """An attempt has stopped being its element's current one."""
+        attempt, element = run.attempt, (run.attempt.job, run.attempt.index)
+        execution = self._execution(attempt)
+        if self._cut_loose(fact, attempt):
+            self.given_up.add(attempt)
+        elif not isinstance(fact, facts.Reported | facts.Undelivered) or (execution and execution.alive):
+            raise Violation(f"{type(fact).__name__} takes {attempt} from its job for no good reason", attempt.job)
+        elif execution is None:
+            self.never_started.add(attempt)
+        elif finding is None and execution.started and not self._host_lost(attempt):
+            raise Violation(f"{attempt} ran, and its outcome is thrown away: {execution}", attempt.job)
+        if finding and self.places[attempt.job][attempt.index] not in _ENDED and attempt not in self._stopping:
+            self._retries[element] += 1
+            if finding.reason is None or self._retries[element] > run.spec.retries:
+                raise Violation(f"{attempt} is run again, though nobody asked", attempt.job)
+
+    def _check_moves(self, fact, job):
+        places = dict.fromkeys(job.running, "running")
+        for place in ("pending", "held", *_ENDED):
+            for index in getattr(job, place):
+                if places.setdefault(index, place) != place:
+                    raise Violation(f"element {index} is both {places[index]} and {place}", job.id)
+        before = self.places.get(job.id, places)
+        if places.keys() != before.keys():
+            raise Violation(f"the job's elements went from {sorted(before)} to {sorted(places)}", job.id)
+        for index, place in places.items():
+            element = job.id, index
+            if before[index] in _ENDED and place != before[index] and not _names(fact, _REQUEUES, *element):
+                raise Violation(f"element {index} had ended as {before[index]}, and is now {place}", job.id)
+            if element in self._cancelled and place in ("pending", "held"):
+                raise Violation(f"element {index} was cancelled, and is {place}", job.id)
+            if place in _ENDED:
+                self._retries.pop(element, None)
+                self._verdicts[element] |= {"any", "done" if place == "done" else "exit"}
+            if place == "done":
+                self._cancelled.discard(element)  # it succeeded before the cancel reached it
+        if all(place in _ENDED for place in places.values()):
+            self._verdicts[job.id, None] |= {"any", "done" if set(places.values()) == {"done"} else "exit"}
+        self.places[job.id] = places
+        if limit := job.spec.time_limit:
+            self._time_limits[job.id] = min(limit, self._time_limits.get(job.id, limit))
+
+    def unended(self):
+        for job, places in self.places.items():
+            for index, place in places.items():
+                if place not in _ENDED:
+                    return Violation(f"element {index} of job {job} is {place} for ever", job)
+        return None

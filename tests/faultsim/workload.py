@@ -1,0 +1,153 @@
+"""Users and an operator. Each request is retried with the same key until it is answered."""
+
+import itertools
+import signal
+
+from msgspec import msgpack
+
+from tests.faultsim.world import Process
+from xce.model.facts import Action, Answer
+from xce.model.resources import MEMORY, SLOTS
+from xce.protocol import requests
+from xce.protocol.requests import Dependency, JobRef, Options
+
+LICENCE = "licence"
+PATIENCE = 1.5
+_CONTROLS = (
+    *[Action.CANCEL, Action.REQUEUE, Action.SUSPEND] * 3,
+    *[Action.FORCE_CANCEL, Action.HOLD, Action.RESUME] * 2,
+    Action.RELEASE,
+    Action.REQUEUE_FAILED,
+    Action.SIGNAL,
+)
+
+
+class Users(Process):
+    def __init__(self, cluster, service):
+        super().__init__(service)
+        self.unanswered = 0
+        self._cluster, self._rng = cluster, self.world.rng
+        self._keys = (f"key-{number}" for number in itertools.count(1))
+        self._calls = {}
+        self._jobs = {}  # the array size of each job whose submission was answered; 0 if it is plain
+        self._favourite = None
+
+    def begin(self):
+        rng, duration = self._rng, self._cluster.stormy_for
+        for count, act in ((rng.randint(8, 25), self._submit), (rng.randint(4, 35), self._control)):
+            for _ in range(count):
+                self.after(rng.uniform(0, duration), act)
+        for act in (self._modify, self._modify, self._operate, self._forget, self._forget):
+            self.after(rng.uniform(0, duration), act)
+
+    def _submit(self):
+        rng, chance = self._rng, self.world.chance
+        options = {"resources": {SLOTS: rng.choice((1, 1, 1, 2))}, "hold": chance(0.05)}
+        if chance(0.3):
+            options["resources"][LICENCE] = 1
+        if chance(0.15):
+            options["resources"][MEMORY] = 100 << 20
+        if chance(0.4):
+            options["array"] = ((1, rng.randint(2, 7), 1),)
+            if chance(0.3):
+                options["max_running"] = rng.randint(1, 3)
+            if chance(0.2):
+                options["max_failures"] = rng.randint(1, 2)
+        if chance(0.3):
+            options["rerun"] = False
+        elif chance(0.4):
+            options["retries"] = rng.randint(1, 2)
+        if chance(0.15):
+            options["time_limit"] = rng.randint(200, 3000)
+        if self._jobs and chance(0.25):
+            wants = rng.choices(("done", "exit", "any", "any"), k=rng.randint(1, 2))
+            options["after"] = tuple(Dependency(want, self._some_job()) for want in wants)
+        self._ask(requests.Submit, Options(**options), argv=(b"work", b"%d" % rng.randint(1, 3)))
+
+    def _some_job(self):
+        """Mostly one that is running, since that is where the races are."""
+        running = [attempt.job for attempt in self._cluster.auditor.state.runs if attempt.job in self._jobs]
+        job = self._rng.choice(running if running and self.world.chance(0.6) else list(self._jobs))
+        if self._jobs[job] and self.world.chance(0.5):
+            index = self._rng.randint(1, self._jobs[job])
+            return JobRef(job, ((index, index, 1),))
+        return JobRef(job)
+
+    def _control(self):
+        if self._jobs:
+            action = self._rng.choice(_CONTROLS)
+            self._ask(requests.Control, action, (self._some_job(),), signal=signal.SIGUSR1 * (action is Action.SIGNAL))
+
+    def _modify(self):
+        if self._jobs:
+            rng = self._rng
+            options = rng.choice(
+                (
+                    Options(time_limit=rng.randint(200, 3000)),
+                    Options(priority=rng.randint(1, 9)),
+                    Options(resources={SLOTS: 2, LICENCE: 1}),
+                    Options(environment=(b"MODE=fast",)),
+                )
+            )
+            self._ask(requests.Modify, (JobRef(self._some_job().job),), options)
+
+    def _operate(self):
+        host = self._rng.choice(list(self._cluster.hosts))
+        action, undo = self._rng.choice((("close", "open"), ("lock", "unlock")))
+        self._ask(requests.ControlHost, action, host)
+        self.after(self._rng.uniform(0, 3), self._ask, requests.ControlHost, undo, host)
+
+    def _forget(self):
+        away = [name for name, host in self._cluster.auditor.state.hosts.items() if not host.connected]
+        if away and self.world.chance(0.6):
+            self._ask(requests.ControlHost, "forget", self._rng.choice(away))
+
+    def tidy_up(self):
+        """Undoes whatever would keep a job from ending."""
+        state = self._cluster.auditor.state
+        for name, host in state.hosts.items():
+            if host.closed is not None:
+                self._ask(requests.ControlHost, "open", name)
+            if host.locked is not None:
+                self._ask(requests.ControlHost, "unlock", name)
+        held = [job.id for job in state.jobs.values() if job.held]
+        suspended = sorted({attempt.job for attempt, run in state.runs.items() if run.suspended and not run.stop})
+        for action, jobs in ((Action.RELEASE, held), (Action.RESUME, suspended)):
+            if jobs:
+                self._ask(requests.Control, action, tuple(map(JobRef, jobs)))
+
+    def _ask(self, kind, *args, **fields):
+        self.unanswered += 1
+        self._try(kind(next(self._keys), *args, **fields))
+
+    def _try(self, request):
+        controllers = self._cluster.controllers
+        target = controllers.get(self._favourite) or self._rng.choice(list(controllers.values()))
+        end = self._cluster.network.dial(self, target)
+        if end is None:
+            self._retry(request)
+            return
+        self._calls[end] = request
+        end.send(request)
+        self.after(PATIENCE, self.closed, end)
+
+    def _retry(self, request):
+        self._favourite = None
+        if request.key in self._cluster.auditor.state.answers:
+            self.world.counts["seen: retry of a committed request"] += 1
+        self.after(self._rng.uniform(0.05, 0.5), self._try, request)
+
+    def closed(self, end):
+        end.close()
+        if request := self._calls.pop(end, None):
+            self._retry(request)
+
+    def received(self, end, data):
+        request, answer = self._calls.pop(end), msgpack.decode(data, type=Answer)
+        end.close()
+        self.unanswered -= 1
+        self._favourite = end.peer.owner.machine.name
+        if answer.refusal is None:
+            self._cluster.auditor.answered(request, answer)
+            if isinstance(request, requests.Submit):
+                self._jobs[answer.results[0].job] = request.options.array[0][1] if request.options.array else 0
