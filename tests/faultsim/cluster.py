@@ -13,7 +13,7 @@ from tests.faultsim.host_daemons import KeeperNode, WorkerNode
 from tests.faultsim.invariants import Auditor
 from tests.faultsim.log import Log
 from tests.faultsim.network import Network
-from tests.faultsim.scheduler_node import SchedulerNode
+from tests.faultsim.scheduler_node import SchedulerNode, Tape
 from tests.faultsim.workload import LICENCE, Users
 from tests.faultsim.world import EPOCH_MS, Machine, Service, Violation, World
 from xce.controller import feed, pipeline
@@ -41,7 +41,8 @@ class Cluster:
             name: Service(Machine(world, name), "controller", partial(ControllerNode, self, Disk()))
             for name in ("c1", "c2", "c3")[: rng.choice((1, 2, 2, 3))]
         }
-        self.scheduler = Service(Machine(world, "s"), "scheduler", partial(SchedulerNode, self))
+        self.tape = Tape(world)
+        self.scheduler = Service(Machine(world, "s"), "scheduler", partial(SchedulerNode, self, self.tape))
         self.users = Service(Machine(world, "login"), "client", partial(Users, self))
         for name in ("h1", "h2", "h3")[: rng.randint(2, 3)]:
             host = self.hosts[name] = Host(world, name, {SLOTS: rng.randint(2, 6), MEMORY: 1 << 30}, self.auditor)
@@ -73,6 +74,7 @@ class Cluster:
         for host in self.hosts.values():
             host.finish_endless_jobs()
         self._wait(TIME_TO_DRAIN, self._not_at_rest)
+        self.tape.verify()
 
     def _wait(self, limit, objection):
         deadline = self.world.now + limit

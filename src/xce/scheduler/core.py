@@ -132,6 +132,10 @@ class Scheduler:
         for decision in decisions:
             if isinstance(decision, Pend):
                 self.waiting[decision.job] = decision
+            elif (number := decision.attempt.job) in self.waiting:
+                job = self.state.jobs.get(number)
+                if job is None or not self._waits(job):
+                    del self.waiting[number]  # so that after a refusal its wait is explained afresh
 
     def refile(self, now: int) -> set[int]:
         """Brings the picker up to date, and returns the jobs that had changed."""

@@ -1,0 +1,97 @@
+"""Takes the recorder's chunks to the disk in a thread, so that a disk that fails or hangs stops only the recording."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from xce.model.errors import XceError
+from xce.model.limits import MIB
+from xce.scheduler.archive import Archive
+from xce.scheduler.recorder import Recorder
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 2.0  # seconds that decisions wait for the disk, plus the time for their bytes at the slowest rate
+SLOWEST_RATE = 10 * MIB
+RETRY_AFTER = 1.0  # seconds, and as much for each MiB of snapshot: every retry encodes one
+
+
+class Scribe:
+    def __init__(self, archive: Archive, recorder: Recorder) -> None:
+        self._archive, self._recorder = archive, recorder
+        self._problem: str | None = None
+        self._paused = asyncio.Event()
+        # It holds two at most: a call that hangs, and the claim that waits for it.
+        self._calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = SimpleQueue()
+        threading.Thread(target=self._serve, name="recording", daemon=True).start()  # an executor's would delay exit
+
+    @property
+    def fault(self) -> str | None:
+        if self._problem is None or not self._recorder.limit:
+            return None
+        return f"Scheduling goes on, but is not being recorded in {self._archive.folder}: {self._problem}."
+
+    async def start(self) -> None:
+        if (unused := await self._attempt(self._archive.claim, PATIENCE)) is not None:
+            self._recorder.resume(unused)
+
+    async def recover_forever(self) -> None:
+        while True:
+            await self._paused.wait()
+            await asyncio.sleep(RETRY_AFTER * max(1, self._recorder.opening_bytes / MIB))
+            self._paused.clear()
+            if (unused := await self._attempt(self._archive.claim, None)) is not None:
+                self._recorder.resume(unused)
+
+    async def store(self) -> None:
+        """When this returns, every round so far is in the file, or `fault` says why not."""
+        if chunks := self._recorder.drain():
+            patience = PATIENCE + sum(len(chunk.data) for chunk in chunks) / SLOWEST_RATE
+            await self._attempt(partial(self._archive.write, chunks), patience)
+            if self._problem and self._recorder.active:
+                self._problem = None
+                log.info("recording again in %s", self._archive.folder)
+
+    async def _attempt(self, call: Callable[[], T], patience: float | None) -> T | None:
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._calls.put((call, done))
+        try:
+            async with asyncio.timeout(patience):
+                return await done
+        except (OSError, XceError) as error:
+            self._fail(error)
+            return None
+        except asyncio.CancelledError:
+            self._recorder.pause()  # nobody will learn whether it worked
+            self._paused.set()
+            raise
+
+    def _fail(self, error: OSError | XceError) -> None:
+        problem = getattr(error, "strerror", None) or str(error) or "the disk does not answer"
+        if problem != self._problem:
+            log.warning("cannot record in %s: %s", self._archive.folder, problem)
+        self._problem = problem
+        self._recorder.pause()
+        self._paused.set()
+
+    def _serve(self) -> None:
+        while True:
+            call, done = self._calls.get()
+            try:
+                settle = partial(done.set_result, call())
+            except Exception as error:  # noqa: BLE001 - the coroutine that waits raises it
+                settle = partial(done.set_exception, error)
+            with suppress(RuntimeError):  # the loop has closed: the process is exiting
+                done.get_loop().call_soon_threadsafe(_unless_given_up, done, settle)
+
+
+def _unless_given_up(done: asyncio.Future[Any], settle: Callable[[], None]) -> None:
+    if not done.done():
+        settle()

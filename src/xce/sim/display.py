@@ -1,0 +1,206 @@
+"""A replay in words."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from xce.model.attempt import Attempt
+from xce.model.facts import Dispatch
+from xce.model.ranges import format_job
+from xce.model.resources import MEMORY, Allocation, Amounts, format_amount
+from xce.model.units import format_size
+from xce.scheduler import decisions
+from xce.scheduler.decisions import Decision, Obstacle, Pend, Shortage
+from xce.sim.replay import Pair, Played, Sequel, Turn
+from xce.state import effects
+from xce.state.cluster import State
+
+_OPENINGS = {
+    "start": "the scheduler started",
+    "resync": "the scheduler took a new snapshot from the controller",
+    "gap": "the recording resumed",
+}
+
+
+def printable(text: str) -> str:
+    """Users choose names. None may steer the terminal, or begin a line of its own."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def clock(at: int) -> str:
+    """Local time, in a form that `goto` reads."""
+    try:
+        return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.localtime(at // 1000))}.{at % 1000:03}"
+    except (OverflowError, OSError, ValueError):
+        return f"{at}ms"  # past any calendar
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def quantity(resource: str, amount: int) -> str:
+    return format_size(amount) if resource == MEMORY else str(amount)
+
+
+def amounts(held: Amounts) -> str:
+    return " ".join(format_amount(name, amount) for name, amount in held.items())
+
+
+def allocation(given: Allocation) -> str:
+    parts = [
+        " ".join([share.host, amounts(share.amounts), *(f"{k}[{','.join(v)}]" for k, v in share.devices.items())])
+        for share in given.shares
+    ]
+    return ", ".join([*parts, f"shared {amounts(given.shared)}"] if given.shared else parts)
+
+
+def element(state: State, job: int, index: int | None) -> str:
+    record = state.jobs.get(job)
+    return format_job(job, (index or None) if record is None or record.spec.array is None else index)
+
+
+def obstacle(what: Obstacle) -> str:
+    match what:
+        case decisions.SharedShort(shortages):
+            return f"needs shared {_shortages(shortages)}"
+        case decisions.HostsShort(open_hosts, nearest, shortages):
+            among = "the only open host" if open_hosts == 1 else f"the nearest of {open_hosts} open hosts"
+            return f"needs {_shortages(shortages)} on {nearest}, {among}"
+        case decisions.NoOpenHost(known):
+            return f"needs a host, with 0 of {known} open"
+        case decisions.QueuePaused(queue):
+            return f"its queue {queue} is paused"
+        case decisions.Backlog(unconfirmed):
+            return f"the controller has yet to answer {unconfirmed} decisions"
+        case decisions.Dependency(first, number):
+            return f"depends on job {first}" + (f" and {number - 1} more" if number > 1 else "")
+        case decisions.NotBefore(at):
+            return f"may not begin before {clock(at)}"
+        case decisions.ArrayCap(cap):
+            return f"its array is at its cap of {cap} running"
+
+
+def _shortages(shortages: Iterable[Shortage]) -> str:
+    return " and ".join(
+        f"{format_amount(each.resource, each.need)} with {quantity(each.resource, max(each.total - each.used, 0))} "
+        f"of {quantity(each.resource, each.total)} free"
+        for each in shortages
+    )
+
+
+def kind(decision: Decision) -> str:
+    return type(decision).__name__.upper()
+
+
+def job_of(decision: Decision) -> int:
+    return decision.job if isinstance(decision, Pend) else decision.attempt.job
+
+
+def subject(state: State, decision: Decision) -> str:
+    if isinstance(decision, Pend):
+        return str(decision.job)
+    return element(state, decision.attempt.job, decision.attempt.index)
+
+
+def _detail(decision: Decision) -> str:
+    if isinstance(decision, Pend):
+        return obstacle(decision.obstacle)
+    held = f"attempt {decision.attempt.number} on {allocation(decision.allocation)}"
+    return held if isinstance(decision, Dispatch) else f"{held}: {decision.how}, for job {decision.for_job}"
+
+
+def _mark(pair: Pair) -> str:
+    if pair.late:
+        return "  [recorded; confirmed already]"
+    if not pair.differs:
+        return ""
+    if pair.fresh is None:
+        marks = ["recorded only"]
+    else:
+        instead = f"{kind(pair.recorded).lower()}, {_detail(pair.recorded)}" if pair.recorded else "nothing"
+        marks = ["withdrawn"] * (not isinstance(pair.fresh, Pend)) + [f"recorded: {instead}"]
+    marks += ["kept aside until confirmed"] * isinstance(pair.recorded, Dispatch)
+    return f"  [differs: {'; '.join(marks)}]"
+
+
+def _sequel(sequel: Sequel) -> str:
+    what = f"attempt {sequel.attempt.number} on {allocation(sequel.allocation)}"
+    match sequel.turn:
+        case Turn.CAPTURED:
+            return f"runs as recorded: captured {what}"
+        case Turn.REFUSED:
+            return f"is pending again: the controller refused {what}, as {sequel.why}"
+        case Turn.FORGOTTEN:
+            return f"is pending again: {what} was still unanswered"
+
+
+def decision_line(state: State, played: Played, pair: Pair, when: str | None = None) -> str:
+    decision, when = pair.decision, when or _when(played)
+    return f"[sim] {kind(decision)} {when} job {subject(state, decision)} {_detail(decision)}{_mark(pair)}"
+
+
+def _when(played: Played) -> str:
+    return f"round {played.round} {clock(played.at)}"
+
+
+def decision_lines(state: State, played: Played) -> list[str]:
+    """Every decision, after whatever undid or completed an earlier one."""
+    notes = []
+    if played.opening is not None and played.opening.cause in _OPENINGS:
+        notes.append(_OPENINGS[played.opening.cause])
+    notes += (f"job {_attempt(state, each.attempt)} {_sequel(each)}" for each in played.sequels)
+    for effect in played.happened:
+        if isinstance(effect, effects.JobEvent) and effect.event == "requeued":
+            notes.append(f"job {element(state, effect.job, effect.index)} is pending again: {effect.detail}")
+    if not notes and not played.pairs:
+        return []
+    when = _when(played)
+    lines = [f"[sim] note {when} {note}" for note in notes]
+    return lines + [decision_line(state, played, pair, when) for pair in played.pairs]
+
+
+def event_lines(state: State, played: Played) -> Iterator[str]:
+    for effect in played.happened:
+        match effect:
+            case effects.JobEvent(job, index, _, event, detail):
+                verb = "confirmed" if event == "dispatched" else event
+                yield f"  job {element(state, job, index)} {verb}: {detail}"
+            case effects.HostChanged(host, what):
+                yield f"  host {host}: {what}"
+            case effects.ConfigChanged():
+                yield "  the configuration changed"
+
+
+def _attempt(state: State, attempt: Attempt) -> str:
+    return element(state, attempt.job, attempt.index)
+
+
+def mismatch_lines(state: State, played: Played, pair: Pair) -> list[str]:
+    recorded, fresh = _facets(pair.recorded), _facets(pair.fresh)
+    rows = [("", "recorded", "replayed")]
+    for name in recorded | fresh:
+        left, right = recorded.get(name, "-"), fresh.get(name, "-")
+        rows.append((f"{' ' if left == right else '*'} {name}", left, right))
+    return [f"[sim] MISMATCH {_when(played)} job {subject(state, pair.decision)}", *(f"  {row}" for row in table(rows))]
+
+
+def _facets(decision: Decision | None) -> dict[str, str]:
+    if decision is None:
+        return {"decision": "none"}
+    facets = {"decision": kind(decision)}
+    if isinstance(decision, Pend):
+        return facets | {"obstacle": obstacle(decision.obstacle), "revision": str(decision.revision)}
+    attempt = decision.attempt
+    facets["attempt"] = f"{attempt.number} of generation {attempt.generation}"
+    facets["allocation"] = allocation(decision.allocation)
+    if isinstance(decision, Dispatch):
+        return facets | {"revision": str(decision.revision), "log position": str(decision.seen)}
+    return facets | {"how": decision.how, "for job": str(decision.for_job)}
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

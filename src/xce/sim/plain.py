@@ -1,0 +1,88 @@
+"""Records as plain JSON values with every field named, and back. XCE's own formats store fields by position."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, inspect
+
+from xce.model.errors import suggest
+
+T = TypeVar("T")
+
+
+class Misfit(ValueError):
+    """A value is not what its place calls for."""
+
+
+def to_plain(value: object) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Struct):
+        fields = {name: to_plain(getattr(value, name)) for name in value.__struct_fields__}
+        tag = value.__struct_config__.tag
+        return fields if tag is None else {"type": tag, **fields}
+    if isinstance(value, dict):
+        return {key: to_plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(each) for each in value]
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def from_plain(value: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(_positional(value, _type_info(kind)), kind, str_keys=True, builtin_types=(bytes,))
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Misfit(str(error)) from None
+
+
+def _positional(value: object, kind: inspect.Type) -> object:
+    """Only reshapes. What does not fit is passed on, for msgspec to refuse."""
+    if isinstance(kind, inspect.Metadata):
+        return _positional(value, kind.type)
+    if isinstance(kind, inspect.UnionType):
+        return None if value is None else _positional(value, _member(value, kind.types))
+    if isinstance(value, dict):
+        if isinstance(kind, inspect.StructType):
+            return _struct(value, kind)
+        if isinstance(kind, inspect.DictType):
+            return {key: _positional(each, kind.value_type) for key, each in value.items()}
+    elif isinstance(value, list):
+        if isinstance(kind, inspect.ListType | inspect.VarTupleType):
+            return [_positional(each, kind.item_type) for each in value]
+    elif isinstance(value, str) and isinstance(kind, inspect.BytesType):
+        return value.encode(errors="surrogateescape")
+    return value
+
+
+def _member(value: object, members: Iterable[inspect.Type]) -> inspect.Type:
+    kinds = [kind for kind in members if not isinstance(kind, inspect.NoneType)]
+    tagged = {str(kind.tag): kind for kind in kinds if isinstance(kind, inspect.StructType) and kind.tag}
+    if not tagged:
+        return kinds[0]
+    tag = str(value.get("type") if isinstance(value, dict) else value)
+    if tag not in tagged:
+        raise Misfit(f"there is no type '{tag[:40]}' here. Choose from: {', '.join(tagged)}")
+    return tagged[tag]
+
+
+def _struct(value: dict[str, object], kind: inspect.StructType) -> object:
+    fields = {}
+    for field in kind.fields:
+        if field.name in value:
+            fields[field.name] = _positional(value[field.name], field.type)
+        elif field.required:
+            raise Misfit(f"the {kind.cls.__name__} has no '{field.name}'")
+        else:
+            default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+            fields[field.name] = _positional(to_plain(default), field.type)
+    if unknown := value.keys() - fields.keys() - {"type"}:
+        name = min(unknown)
+        raise Misfit(f"the {kind.cls.__name__} has an unknown key '{name[:40]}'. {suggest(name, fields)}")
+    if not kind.array_like:
+        return fields if kind.tag is None else {"type": kind.tag, **fields}
+    return [*fields.values()] if kind.tag is None else [kind.tag, *fields.values()]
+
+
+_type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)

@@ -1,0 +1,200 @@
+"""A recording as a series of segments, and the reader of those that the scheduler writes."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import DecodeError, msgpack
+
+from xce.model.errors import BadInput, Damaged
+from xce.scheduler import recording
+from xce.scheduler.recording import Opening, Round, Torn
+
+_openings, _rounds = msgpack.Decoder(Opening), msgpack.Decoder(Round)
+
+
+class Gone(BadInput):
+    """The scheduler deleted the segment to stay within its limit, after it was listed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that a reader should know, though the replay goes on."""
+
+    text: str
+
+
+class Recording(ABC):
+    """A segment is known by its first round. Whatever is wrong with one is `BadInput`, except a `Torn` tail."""
+
+    name: str
+
+    @abstractmethod
+    def segments(self) -> list[int]: ...
+
+    @abstractmethod
+    def read_segment(self, segment: int) -> Iterator[Opening | Round]: ...
+
+    @abstractmethod
+    def time_of(self, segment: int) -> int: ...
+
+    def source_of(self, segment: int) -> str:
+        return self.name
+
+    def last_time(self) -> int:
+        for segment in reversed(self.segments()):
+            at = None
+            with suppress(Torn):  # the rounds before the tear count
+                for record in self.read_segment(segment):
+                    at = record.at
+            if at is not None:
+                return at
+        raise self.empty()
+
+    def empty(self) -> BadInput:
+        return BadInput(f"{self.name} holds no whole round.")
+
+    def segment_with_round(self, number: int) -> int:
+        segments = self.segments()
+        return segments[max(bisect_right(segments, number) - 1, 0)]
+
+    def segment_with_time(self, at: int) -> int:
+        def begins(segment: int) -> int:
+            try:
+                return self.time_of(segment)
+            except Torn:
+                return at + 1
+            except Gone:
+                return 0
+
+        segments = self.segments()
+        return segments[max(bisect_right(segments, at, key=begins) - 1, 0)]
+
+    def read(self, start: int = 0) -> Iterator[Opening | Round | Notice]:
+        """All from the first segment that begins at `start` or later, including what is added meanwhile."""
+        torn: Torn | None = None
+        expected: int | None = None
+        while later := [segment for segment in self.segments() if segment >= start]:
+            for segment in later:
+                start = segment + 1
+                try:
+                    for record in self.read_segment(segment):
+                        if isinstance(record, Opening):
+                            yield from self._junction(record, expected, torn)
+                            torn, expected = None, record.round
+                        else:
+                            expected = record.round + 1
+                        yield record
+                except Torn as tear:
+                    torn = tear
+                except Gone as gone:
+                    yield Notice(str(gone))
+            if expected is None or not self._finished_before(later[-1], expected):
+                break
+        if torn:
+            yield Notice(f"{torn} It is still being written, or its writer crashed; all before that is whole.")
+
+    def _finished_before(self, segment: int, expected: int) -> bool:
+        """Whether a segment has begun since the listing, and the one before it did not grow after it was read."""
+        return expected in self.segments() and expected > segment
+
+    def _junction(self, opening: Opening, expected: int | None, torn: Torn | None) -> Iterator[Notice]:
+        if torn and opening.cause == "rotation":  # then its writer went on, so no crash tore it
+            raise BadInput(f"{torn} Rounds are lost there; the segments from round {opening.round} replay without it.")
+        if torn:
+            yield Notice(f"{torn} Its writer crashed; all before that is whole.")
+        if expected is not None and opening.round > expected:
+            yield Notice(f"Rounds {expected} to {opening.round - 1} are not in the recording.")
+
+
+class SegmentFolder(Recording):
+    def __init__(self, folder: Path) -> None:
+        self.name, self._folder = str(folder), folder
+
+    def segments(self) -> list[int]:
+        try:
+            segments = recording.list_segments(self._folder)
+        except OSError as error:
+            raise unreadable(self.name, error) from None
+        if not segments:
+            raise BadInput(f"{self.name} is not a recording: it holds no segment, such as 000000000001.rec.")
+        return segments
+
+    def source_of(self, segment: int) -> str:
+        return str(self._path(segment))
+
+    def _path(self, segment: int) -> Path:
+        return recording.segment_path(self._folder, segment)
+
+    @contextmanager
+    def _open(self, segment: int) -> Iterator[BinaryIO]:
+        source = self.source_of(segment)
+        try:
+            with self._path(segment).open("rb") as file:
+                yield file
+        except FileNotFoundError:
+            raise Gone(f"{source} was deleted before it could be read.") from None
+        except OSError as error:
+            raise unreadable(source, error) from None
+        except Torn:
+            raise
+        except Damaged as error:
+            raise BadInput(str(error)) from None
+
+    def time_of(self, segment: int) -> int:
+        with self._open(segment) as file:
+            return recording.read_header(file, self.source_of(segment))[1]
+
+    def read_segment(self, segment: int) -> Iterator[Opening | Round]:
+        source = self.source_of(segment)
+        with self._open(segment) as file:
+            recording.read_header(file, source)
+            for position, body in recording.read_frames(file, source):
+                yield _decode(position, body, source)
+
+    def last_time(self) -> int:
+        """Decodes only the last record."""
+        for segment in reversed(self.segments()):
+            last: deque[tuple[int, bytes]] = deque(maxlen=1)
+            source = self.source_of(segment)
+            with suppress(Torn), self._open(segment) as file:  # the rounds before the tear count
+                recording.read_header(file, source)
+                last.extend(recording.read_frames(file, source))
+            if last:
+                return _decode(*last[0], source).at
+        raise self.empty()
+
+
+class OneSegment(SegmentFolder):
+    def __init__(self, path: Path, name: str) -> None:
+        self.name, self._file = name, path
+        try:
+            with self._open(0) as file:
+                self._first_round = recording.read_header(file, name)[0]
+        except Torn as tear:
+            raise BadInput(f"{tear} It holds no whole round.") from None
+
+    def segments(self) -> list[int]:
+        return [self._first_round]
+
+    def source_of(self, segment: int) -> str:
+        return self.name
+
+    def _path(self, segment: int) -> Path:
+        return self._file
+
+
+def _decode(position: int, body: bytes, source: str) -> Opening | Round:
+    try:
+        return _openings.decode(body) if position == recording.HEADER_BYTES else _rounds.decode(body)
+    except DecodeError as error:
+        raise BadInput(f"{source} cannot be read at byte {position}: {error}. Use the XCE that wrote it.") from None
+
+
+def unreadable(name: object, error: OSError) -> BadInput:
+    return BadInput(f"Cannot read the recording {name}: {error.strerror}.")

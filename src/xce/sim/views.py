@@ -1,0 +1,185 @@
+"""What `info` and `why` say of the cluster as a round left it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from xce.model import conditions
+from xce.model.attempt import Attempt, Standing
+from xce.model.errors import BadInput, suggest
+from xce.model.indices import IndexSet
+from xce.model.job import Job
+from xce.model.ranges import format_job
+from xce.model.resources import SLOTS, Amounts, format_amount
+from xce.model.units import format_duration
+from xce.scheduler.books import Books
+from xce.scheduler.decisions import Dependency, HostsShort, Obstacle, SharedShort
+from xce.sim import display
+from xce.sim.display import count, quantity, table
+from xce.sim.replay import Played, Replay
+
+Row = tuple[str, str, str, str]  # elements, state, allocation, remark
+
+HOLDERS_SHOWN = 5
+ELEMENTS_SHOWN = 10
+
+
+def jobs(replay: Replay) -> list[str]:
+    rows = [("JOB", "STATE", "USER", "QUEUE", "NAME", "ALLOCATION", "")]
+    for job in sorted(replay.state.jobs.values(), key=lambda job: job.id):
+        spec = job.spec
+        rows += (
+            (name, state, spec.user, spec.queue, spec.name[:24], held, remark)
+            for name, state, held, remark in _unended(replay, job)
+        )
+    return table(rows) if len(rows) > 1 else ["No job is pending or running."]
+
+
+def _unended(replay: Replay, job: Job, chosen: IndexSet | None = None) -> Iterator[Row]:
+    scheduler, state = replay.scheduler, replay.state
+    claimed = sorted(scheduler.claimed.get(job.id, ()))
+    for index in sorted({*job.running, *claimed}):
+        if chosen is not None and index not in chosen:
+            continue
+        name = format_job(job.id, job.public_index(index))
+        if index in job.running:
+            run = state.runs[job.running[index]]
+            yield name, state.state_of(run), _holding(replay, run.attempt), ""
+            continue
+        attempt = job.next_attempt(index, state.generation)
+        if attempt not in scheduler.unconfirmed or index not in job.pending:
+            continue  # it was held or cancelled meanwhile, and the refusal is on its way
+        if attempt in replay.aside:
+            yield name, "PEND", "-", "(its recorded dispatch is kept aside)"
+        else:
+            yield name, "RUN", _holding(replay, attempt), "(unconfirmed)"
+    for word, indices in (("PEND", job.pending - IndexSet.of(claimed)), ("HELD", job.held)):
+        if left := indices if chosen is None else indices & chosen:
+            yield _elements(job, left), word, "-", f"({len(left)} elements)" * (len(left) > 1)
+
+
+def _elements(job: Job, indices: IndexSet) -> str:
+    return format_job(job.id, None if job.spec.array is None else str(indices))
+
+
+def _holding(replay: Replay, attempt: Attempt) -> str:
+    run = replay.state.runs.get(attempt)
+    if run is None:
+        return display.allocation(replay.scheduler.unconfirmed[attempt].allocation)
+    held = replay.allocation_of(run)
+    text = display.allocation(held) if held else f"{run.allocation.host} unavailable"
+    used = replay.scheduler.usage.get(attempt)
+    return f"{text}, measured {display.amounts(used)}" if used else text
+
+
+def workers(replay: Replay, name: str | None = None) -> list[str]:
+    state, used, aside = replay.state, replay.in_use(), replay.held_back()
+    if name is not None and name not in state.hosts:
+        raise BadInput(f"There is no host '{name}' in this round. {suggest(name, state.hosts)}")
+    if not state.hosts:
+        return ["No host has joined."]
+    running = Counter(share.host for charge in used.charges.values() for share in charge.shares)
+    rows = [["HOST", "STATUS", "RUNNING", "IN USE", "HELD BACK"]]
+    for each in sorted(state.hosts) if name is None else [name]:
+        host, held = state.hosts[each], used.hosts.get(each, {})
+        totals = " ".join(
+            f"{resource}={quantity(resource, held.get(resource, 0))}/{quantity(resource, total)}"
+            for resource, total in ({SLOTS: 0} | dict.fromkeys(held, 0) | host.info.capacity).items()
+        )
+        status = ",".join(host.flags) or "ok"
+        rows.append([each, status, str(running[each]), totals, display.amounts(aside.hosts.get(each, {})) or "-"])
+    lines = table(rows if replay.aside else [row[:-1] for row in rows])
+    if name is not None:
+        for attempt in sorted(attempt for attempt, charge in used.charges.items() if name in charge.hosts):
+            run = state.runs.get(attempt)
+            remark = " (unconfirmed)" if run is None else f" ({run.standing})" * (run.standing is not Standing.CURRENT)
+            lines.append(f"  job {display.element(state, attempt.job, attempt.index)}: {_holding(replay, attempt)}")
+            lines[-1] += remark
+    return lines
+
+
+def resources(replay: Replay) -> list[str]:
+    used, aside, totals = replay.in_use().shared, replay.held_back().shared, replay.config.shared_resources
+    rows = [["RESOURCE", "TOTAL", "IN USE", "FREE", "HELD BACK"]]
+    for name in sorted({*totals, *used, *aside}):
+        total, taken, held = totals.get(name, 0), used.get(name, 0), aside.get(name, 0)
+        rows.append([name, str(total), str(taken), str(max(total - taken - held, 0)), str(held)])
+    if len(rows) == 1:
+        return ["There are no shared resources. `info worker` shows those of the hosts."]
+    return table(rows if replay.aside else [row[:-1] for row in rows])
+
+
+def why(replay: Replay, played: Played, number: int, chosen: IndexSet | None = None) -> list[str]:
+    state = replay.state
+    job = state.jobs.get(number)
+    if job is None:
+        if number >= state.next_job:
+            raise BadInput(
+                f"There is no job {number} yet in round {played.round}. "
+                f"Use `break job {number}` and `continue` to go to its submission."
+            )
+        raise BadInput(f"Job {number} is not in round {played.round}: it ended earlier. `goto` an earlier time.")
+    if chosen is not None and not (job.spec.array and job.elements() & chosen):
+        has = f"has the elements {job.elements()}" if job.spec.array else "is not an array"
+        raise BadInput(f"There is no element {number}[{chosen}]: job {number} {has}.")
+
+    spec = job.spec
+    age = format_duration(max(played.at - job.submitted_at, 0))
+    lines = [
+        f"Job {number} ({spec.name}) of {spec.user}, in queue {spec.queue}, was submitted {age} before this round."
+    ]
+    rows = list(_unended(replay, job, chosen))
+    resting = [row for row in rows if row[2] == "-"]
+    active = [row for row in rows if row[2] != "-"]
+    lines += (f"{name} is {word} on {held} {remark}".rstrip() for name, word, held, remark in active[:ELEMENTS_SHOWN])
+    if len(active) > ELEMENTS_SHOWN:
+        lines.append(f"{len(active) - ELEMENTS_SHOWN} more are running.")
+    lines += (f"{name} is {word} {remark}".rstrip() for name, word, _, remark in resting[-ELEMENTS_SHOWN:])
+    waiting = job.pending - IndexSet.of(replay.scheduler.claimed.get(number, ()))
+    if waiting if chosen is None else waiting & chosen:
+        lines += (f"  {line}" for line in _obstacles(replay, job))
+    for word, indices in (("DONE", job.done), ("EXIT", job.failed | job.cancelled)):
+        if ended := indices if chosen is None else indices & chosen:
+            lines.append(f"{_elements(job, ended)} has ended {word}")
+    differences = (pair for pair in played.pairs if pair.differs and display.job_of(pair.decision) == number)
+    return lines + [display.decision_line(state, played, pair).removeprefix("[sim] ") for pair in differences]
+
+
+def _obstacles(replay: Replay, job: Job) -> Iterator[str]:
+    obstacles = replay.obstacles(job.id)
+    for obstacle in obstacles:
+        if isinstance(obstacle, Dependency) and job.waiting_on is not None:
+            yield f"waits for {conditions.describe(job.waiting_on)}"
+        else:
+            yield display.obstacle(obstacle)
+        yield from (f"  {line}" for line in _holders(replay, obstacle))
+    if not obstacles:
+        yield "fits in this replay, but the recorded scheduler did not dispatch it"
+    picker = replay.scheduler.picker
+    if job.id in picker and (ahead := picker.ahead_of(job.id)):
+        yield f"is behind {count(ahead, 'job')} of its queue with the same needs"
+
+
+def _holders(replay: Replay, obstacle: Obstacle) -> Iterator[str]:
+    if not isinstance(obstacle, SharedShort | HostsShort):
+        return
+    for shortage in obstacle.shortages:
+        name = shortage.resource
+        host = obstacle.nearest if isinstance(obstacle, HostsShort) else None
+        by_job: Counter[int] = Counter()
+        for attempt, held in _charges(replay.scheduler.books, host):
+            by_job[attempt.job] += held.get(name, 0)
+        holders = sorted((+by_job).items(), key=lambda holder: (-holder[1], holder[0]))
+        for number, amount in holders[:HOLDERS_SHOWN]:
+            job = replay.state.jobs.get(number)
+            owner = f" ({job.spec.name}) of {job.spec.user}" if job else ""
+            yield f"job {number}{owner} holds {format_amount(name, amount)}"
+        if rest := holders[HOLDERS_SHOWN:]:
+            yield f"{format_amount(name, sum(amount for _, amount in rest))} is with {count(len(rest), 'other job')}"
+
+
+def _charges(books: Books, host: str | None) -> Iterable[tuple[Attempt, Amounts]]:
+    for attempt, charge in books.charges.items():
+        if host is None:
+            yield attempt, charge.shared
+        else:
+            yield from ((attempt, share.amounts) for share in charge.shares if share.host == host)

@@ -1,0 +1,1 @@
+"""Recording the scheduler, and replaying it."""
