@@ -1,6 +1,6 @@
 """The connections of workers: who may join, what each is told, and when silence has lasted too long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from xce.controller.outbox import Close, Outbox, Peer, Send
@@ -16,6 +16,7 @@ from xce.state.effects import Admitted
 from xce.state.lifecycle import may_run_again
 
 JOINS_PER_COMMIT = 64
+LAST_WORDS = 1.0  # seconds for which a dead worker's messages may still arrive
 
 
 @dataclass(slots=True)
@@ -24,6 +25,7 @@ class Session:
     join: Join
     id: SessionId
     admitted: bool = False  # its join is committed and answered
+    rivals: dict[tuple[str, str], float] = field(default_factory=dict)  # when each other boot and spool first asked
 
 
 class Sessions:
@@ -73,9 +75,11 @@ class Sessions:
         taken = f"another worker is already called {join.host}; give this one another --name"
         if incumbent := self.by_host.get(join.host):
             # A spool is locked by its worker, so the same spool in the same boot means that the incumbent is gone.
-            theirs = incumbent.join.info
-            if (theirs.boot_id, theirs.spool_id) != (join.info.boot_id, join.info.spool_id):
-                return Refused(taken, final=self.listened - self._heard[join.host] + 1 < join.refused_for)
+            theirs, rival = incumbent.join.info, (join.info.boot_id, join.info.spool_id)
+            if (theirs.boot_id, theirs.spool_id) != rival:
+                # It may be the same host after a reboot, until the incumbent shows that it is still alive.
+                first_asked = incumbent.rivals.setdefault(rival, self.listened)
+                return Refused(taken, final=self._heard[join.host] - first_asked >= LAST_WORDS)
             return None
         host = self._state.hosts.get(join.host)
         if host is None or host.info.spool_id == join.info.spool_id or host.contact is Contact.UNAVAIL:

@@ -50,14 +50,25 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
     lifecycle.release(state, run, out)
     rebooted = run.boot_id != host.info.boot_id
     if finding.status is Status.UNRECOGNIZED or (finding.status is Status.LOST and rebooted):
-        lost_spool = run.spool_id != host.info.spool_id
-        what = "rebooted" if rebooted else "lost its spool" if lost_spool else "never received the dispatch"
-        may_have_started = rebooted or lost_spool or run.started_at is not None
-        lifecycle.abandon(state, run, f"{host.name} {what}", source, out, may_have_started=may_have_started)
+        doubt = _why_it_may_have_started(state, host, run)
+        why = f"{host.name} {doubt or 'never received the dispatch'}"
+        lifecycle.abandon(state, run, why, source, out, may_have_started=doubt is not None)
     elif finding.host_fault:
         _host_fault(state, host, job, run, finding, source, out)
     else:
         _finished(state, job, run, finding, source, out)
+
+
+def _why_it_may_have_started(state: State, host: Host, run: Run) -> str | None:
+    """None if an attempt that its host does not know is sure never to have started."""
+    if run.boot_id != host.info.boot_id:
+        return "rebooted"
+    if run.spool_id != host.info.spool_id:
+        return "lost its spool"
+    # The log that a restore threw away may have taken its outcome, and let the host forget it.
+    if run.started_at is not None or run.attempt.generation < state.generation:
+        return "no longer knows the attempt"
+    return None
 
 
 def _finished(state: State, job: Job, run: Run, finding: Finding, source: str, out: Effects) -> None:

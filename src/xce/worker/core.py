@@ -45,7 +45,6 @@ class Worker:
         self._unacknowledged: set[Attempt] = set()
         self._generation = 0
         self._newest_primary = (0, 0)
-        self._refused_since: float | None = None
         self._usage: tuple[Usage, ...] = ()
         self._outbox: list[Action] = []
         self._connected = False
@@ -70,7 +69,6 @@ class Worker:
             generation=self._generation,
             pid=self._pid,
             keeper_pid=hello.pid,
-            refused_for=0 if self._refused_since is None else now - self._refused_since,
         )
         self._outbox.append(ToPrimary(join))
 
@@ -127,7 +125,6 @@ class Worker:
                 self.disconnected()
                 self._outbox.append(Quit(reason))
             case daemons.Refused(reason):
-                self._refused_since = now if self._refused_since is None else self._refused_since
                 self._hang_up(f"refused for now: {reason}")
 
     def _joined(self, answer: daemons.Joined) -> None:
@@ -135,7 +132,7 @@ class Worker:
         if primary < max(self._newest_primary, (self._generation, 0)):
             self._hang_up(f"the primary of term {answer.term} has been superseded")
             return
-        self._newest_primary, self._refused_since = primary, None
+        self._newest_primary = primary
         self._reporting = not answer.round_follows
 
     def _queried(self, page: daemons.QueryPage) -> None:

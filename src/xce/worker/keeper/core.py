@@ -244,7 +244,8 @@ class Keeper:
             if attempt not in known:
                 self._disowned[attempt] = now.monotonic
             findings.append(_finding(known[attempt]) if attempt in known else Finding(attempt, Status.UNRECOGNIZED))
-        for attempt in sorted(known.keys() - asked):
+        # An element's newest attempt first, or a restored controller would adopt an older one and end the job by it.
+        for attempt in sorted(known.keys() - asked, key=lambda a: (a.job, a.index, -a.generation, -a.number)):
             task = known[attempt]
             findings.append(structs.replace(_finding(task), extra=True, spec=task.spec, allocation=task.allocation))
         return tuple(findings)

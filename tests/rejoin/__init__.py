@@ -1,0 +1,1 @@
+"""A worker's rejoin, on the cores, driven by hand."""
