@@ -1,0 +1,57 @@
+"""`xce config`."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from xce.cli.parsing import Parser, read_file
+from xce.cli.terminal import say
+from xce.client.connection import Connection
+from xce.home import Home
+from xce.model import config_file, limits
+from xce.model.config import Config
+
+
+def config(prog: str, argv: list[str]) -> None:
+    parser = Parser(prog, "Work with the cluster's configuration.", f"{prog} show > xce.yaml\n{prog} apply xce.yaml")
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def action(name: str, summary: str, example: str) -> Parser:
+        command = actions.add_parser(
+            name, help=summary, description=f"{summary.capitalize()}.", example=f"{prog} {name} {example}"
+        )
+        if example.startswith("xce."):
+            command.add_argument("file", metavar="FILE", help="YAML, or a built configuration")
+        return command
+
+    action("check", "say whether a file is valid", "xce.yaml")
+    build = action("build", "write a file's settings in binary; equal settings give equal bytes", "xce.yaml -o xce.bin")
+    build.add_argument("-o", "--output", required=True, metavar="OUT")
+    action("apply", "replace the running configuration; a key that is left out takes its default", "xce.yaml")
+    action("show", "print the running configuration", "> xce.yaml").add_json()
+    action("schema", "print the schema that editors can check a file against", "> xce.schema.json")
+    arguments = parser.parse_args(argv)
+
+    match arguments.action:
+        case "check":
+            load(arguments.file)
+            print(f"{arguments.file} is valid.")
+        case "build":
+            Path(arguments.output).write_bytes(config_file.build(load(arguments.file)))
+        case "apply":
+            settings = msgspec.to_builtins(load(arguments.file))
+            Connection(Home.find()).write("ApplyConfig", config=settings)
+            print(f"Applied {arguments.file}.")
+        case "show":
+            running = Connection(Home.find()).call("ShowConfig")
+            print(json.dumps(running, indent=2) if arguments.json else config_file.to_yaml(running).rstrip())
+        case "schema":
+            print(json.dumps(config_file.schema(), indent=2))
+
+
+def load(path: str) -> Config:
+    settings = config_file.parse(read_file(path, limits.CONFIG_BYTES), path)
+    if any(queue.preempts for queue in settings.queues.values()):
+        say(f"{path}: 'preempts' is checked and kept, but this version preempts no job.")
+    return settings

@@ -1,0 +1,159 @@
+"""The commands that control jobs. Each returns once its change is committed."""
+
+import signal as signals
+from collections.abc import Iterable
+from typing import Any
+
+from xce.cli import job_options
+from xce.cli.parsing import Parser, checked
+from xce.cli.selection import Selection, add_selection
+from xce.cli.terminal import count, say
+from xce.client.connection import Connection
+from xce.client.jobs import Ref, batches
+from xce.home import Home
+from xce.model.errors import BadInput, XceError, suggest
+from xce.model.ranges import format_job
+
+
+def cancel(prog: str, argv: list[str]) -> int:
+    parser = _parser(
+        prog,
+        "End jobs. A running one gets SIGTERM, and SIGKILL after kill_grace.",
+        "12 13_4\nxce cancel --name 'sim*' --state PEND",
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="end it now, without waiting for a host that is out of contact"
+    )
+    arguments = parser.parse_intermixed_args(argv)
+    return _control(Selection.of(arguments), "force-cancel" if arguments.force else "cancel", "Cancelled")
+
+
+def hold(prog: str, argv: list[str]) -> int:
+    parser = _parser(prog, "Keep pending jobs from starting.", "12")
+    return _control(Selection.of(parser.parse_intermixed_args(argv)), "hold", "Held")
+
+
+def release(prog: str, argv: list[str]) -> int:
+    parser = _parser(prog, "Let held jobs start.", "--state HELD")
+    return _control(Selection.of(parser.parse_intermixed_args(argv)), "release", "Released")
+
+
+def suspend(prog: str, argv: list[str]) -> int:
+    parser = _parser(prog, "Pause running jobs. They keep what they hold, and their run limits wait.", "12")
+    return _control(Selection.of(parser.parse_intermixed_args(argv)), "suspend", "Suspended")
+
+
+def resume(prog: str, argv: list[str]) -> int:
+    parser = _parser(prog, "Let suspended jobs go on.", "12")
+    return _control(Selection.of(parser.parse_intermixed_args(argv)), "resume", "Resumed")
+
+
+def requeue(prog: str, argv: list[str]) -> int:
+    parser = _parser(
+        prog, "Run jobs again. A running one is stopped first, and a cancelled one stays cancelled.", "12 --failed"
+    )
+    parser.add_argument(
+        "--failed", action="store_true", help="only what failed, and what --max-failures kept from starting"
+    )
+    arguments = parser.parse_intermixed_args(argv)
+    action = "requeue-failed" if arguments.failed else "requeue"
+    return _control(Selection.of(arguments), action, "Requeued", ended=arguments.failed)
+
+
+def signal(prog: str, argv: list[str]) -> int:
+    parser = _parser(prog, "Send a signal to every process of running jobs.", "--signal USR1 12\nxce signal USR1 12")
+    parser.add_argument("-s", "--signal", type=checked(_signal_number), required=True, help="a name or a number")
+    arguments = parser.parse_intermixed_args(["--signal", *argv] if argv and argv[0][:1].isalpha() else argv)
+    return _control(Selection.of(arguments), "signal", "Signalled", signal=arguments.signal)
+
+
+def _signal_number(text: str) -> int:
+    names = {name.removeprefix("SIG").lower(): int(number) for name, number in signals.Signals.__members__.items()}
+    numbers = {str(int(number)): int(number) for number in signals.valid_signals()}
+    word = text.lower().removeprefix("sig")
+    if word not in names | numbers:
+        raise BadInput(f"There is no signal '{text}'. {suggest(word, names)}")
+    return (names | numbers)[word]
+
+
+def modify(prog: str, argv: list[str]) -> int:
+    parser = Parser(
+        prog,
+        "Change any option of a pending job, or a running job's --time.\n"
+        "With a JOB, --name and --queue are changes. Without one, they select.",
+        "xce modify 12 --time 4h\nxce modify --name 'sim*' --priority 10",
+    )
+    add_selection(parser, name_and_queue=False)
+    job_options.add_job_options(parser)
+    arguments = parser.parse_intermixed_args(argv)
+    selection = Selection.of(arguments, ("user",) if arguments.jobs else ("name", "queue", "user")).require()
+    given = {
+        name: value for name, value in job_options.given_options(arguments).items() if name not in selection.filters
+    }
+    if not given:
+        parser.error("Give an option to change")
+    options, connection = job_options.to_request(given), Connection(Home.find())
+    refs = selection.resolve_some(connection, ended=False)
+    return _send(connection, selection, refs, "Modified", "Modify", options=options)
+
+
+def _parser(prog: str, description: str, example: str) -> Parser:
+    parser = Parser(prog, description, f"{prog} {example}")
+    add_selection(parser)
+    return parser
+
+
+def _control(selection: Selection, action: str, done: str, *, ended: bool = False, signal: int = 0) -> int:
+    selection.require()
+    connection = Connection(Home.find())
+    refs = selection.resolve_some(connection, ended=ended)
+    return _send(connection, selection, refs, done, "Control", action=action, states=selection.states, signal=signal)
+
+
+def _send(connection: Connection, selection: Selection, refs: list[Ref], done: str, op: str, **fields: object) -> int:
+    if selection.named and len(list(batches(refs))) > 1:
+        for batch in batches(refs):
+            connection.call("Wait", jobs=batch)  # a wrong id is refused before anything is done
+    results = [result for batch in batches(refs) for result in connection.write(op, jobs=batch, **fields)["results"]]
+    succeeded = [(ref, result) for ref, result in zip(refs, results, strict=True) if not result["problem"]]
+    problems = [
+        f"Job {_name(ref)} {result['problem']}." for ref, result in zip(refs, results, strict=True) if result["problem"]
+    ]
+    if succeeded:
+        print(f"{done} {_what(succeeded)}.{_who_has_yet_to_act(result for _, result in succeeded)}")
+    if not selection.named:  # a selection may well catch jobs that the action does not apply to
+        if not succeeded:
+            raise XceError(f"That applies to none of the selected jobs. {problems[0]}")
+        return 0
+    for problem in problems:
+        say(problem)
+    return 1 if problems else 0
+
+
+def _name(ref: Ref) -> str:
+    job, spans = ref
+    words = [
+        str(first) if first == last else f"{first}-{last}" + f":{step}" * (step > 1)
+        for first, last, step in spans or ()
+    ]
+    return format_job(job, ",".join(words) or None)
+
+
+def _what(succeeded: list[tuple[Ref, dict[str, Any]]]) -> str:
+    jobs = f"job {_name(succeeded[0][0])}" if len(succeeded) == 1 else count(len(succeeded), "job")
+    elements = sum(result["changed"] for _, result in succeeded)
+    return f"{jobs} ({count(elements, 'element')})" if elements > len(succeeded) else jobs
+
+
+def _who_has_yet_to_act(results: Iterable[dict[str, Any]]) -> str:
+    waiting, unreachable = set(), set()
+    for result in results:
+        waiting.update(result["waiting_for"])
+        unreachable.update(result["unreachable"])
+    if unreachable:
+        return f" {_hosts(unreachable)} yet to act: out of contact, and will be told on returning."
+    return f" {_hosts(waiting)} yet to act." if waiting else ""
+
+
+def _hosts(names: set[str]) -> str:
+    return f"Host {min(names)} has" if len(names) == 1 else f"{count(len(names), 'host')} have"

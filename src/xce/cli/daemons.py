@@ -1,0 +1,102 @@
+"""The commands that run a daemon in the foreground. Each imports only its own daemon."""
+
+import re
+import socket
+
+from xce.cli.parsing import Parser, checked, parse_name, parse_resource, whole
+from xce.home import Home, remove_files
+from xce.model.address import format_address, parse_address
+from xce.model.errors import BadInput
+
+
+def default_name() -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", socket.gethostname().partition(".")[0]).lstrip("-")[:63] or "localhost"
+
+
+def parse_addresses(text: str) -> list[str]:
+    addresses = [parse_address(part) for part in text.split(",")]
+    if any(port == 0 for _, port in addresses):
+        raise BadInput("nobody could connect to port 0.")
+    return [format_address(*address) for address in addresses]
+
+
+def _add_controller_option(parser: Parser) -> None:
+    parser.add_argument(
+        "--controller",
+        type=checked(parse_addresses),
+        action="extend",
+        default=[],
+        metavar="HOST:PORT",
+        help="replaces the addresses from `xce init`, for a tunnel or a proxy; repeatable",
+    )
+
+
+def _home() -> Home:
+    home = Home.find()
+    home.cluster()  # says so if there is none
+    return home
+
+
+def controller(prog: str, argv: list[str]) -> None:
+    parser = Parser(
+        prog,
+        "Run a controller in the foreground. A second one in the same XCE_HOME is a standby.",
+        "xce controller --listen 127.0.0.1:7411",
+    )
+    parser.add_argument(
+        "--listen",
+        type=checked(parse_address),
+        metavar="HOST:PORT",
+        help="by default the first free address from `xce init`, or any port on loopback",
+    )
+    listen = parser.parse_args(argv).listen
+    home = _home()
+    cluster, taken = home.cluster(), {daemon.name for daemon in home.daemons()}
+    free = [parse_address(address) for address in cluster.controllers if address not in taken]
+    host, port = listen or next(iter(free), ("127.0.0.1", 0))
+    if cluster.personal and not re.fullmatch(r"127(\.[0-9]+){3}|::1|localhost", host):
+        raise BadInput("A personal cluster listens only on loopback. For a site, use `xce init --controllers`.")
+
+    from xce.controller.daemon import ControllerDaemon
+    from xce.net.runtime import run_daemon
+
+    remove_files(home.stopped_marker)
+    run_daemon("controller", ControllerDaemon(home, host, port).run())
+
+
+def scheduler(prog: str, argv: list[str]) -> None:
+    parser = Parser(prog, "Run a scheduler in the foreground.", "xce scheduler")
+    _add_controller_option(parser)
+    arguments = parser.parse_args(argv)
+
+    from xce.net.runtime import run_daemon
+    from xce.scheduler.daemon import SchedulerDaemon
+
+    run_daemon("scheduler", SchedulerDaemon(_home(), default_name(), arguments.controller).run())
+
+
+def worker(prog: str, argv: list[str]) -> None:
+    parser = Parser(
+        prog,
+        "Run a worker in the foreground. Its jobs go on if it is stopped, and are reported when it is back.",
+        "xce worker --name big --slots 64 --resource scratch=2",
+    )
+    parser.add_argument("--name", type=checked(parse_name), default=default_name(), help="by default the host's name")
+    parser.add_argument("--slots", type=whole(0, 1 << 20), metavar="N", help="by default one for each CPU")
+    parser.add_argument(
+        "--resource",
+        type=checked(parse_resource),
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="a resource that this host has; repeatable",
+    )
+    _add_controller_option(parser)
+    arguments = parser.parse_args(argv)
+
+    from xce.net.runtime import run_daemon
+    from xce.worker.daemon import WorkerDaemon
+    from xce.worker.machine import discover
+
+    info = discover(arguments.slots, dict(arguments.resource))
+    run_daemon("worker", WorkerDaemon(_home(), arguments.name, info, arguments.controller).run())

@@ -1,0 +1,153 @@
+"""A job's options, for `run`, `submit`, `modify` and #XCE lines."""
+
+import argparse
+import os
+from typing import Any
+
+from xce.cli.job_files import read_items
+from xce.cli.parsing import Parser, checked, parse_resource, parse_text, whole
+from xce.client.jobs import Ref
+from xce.model import limits
+from xce.model.errors import BadInput
+from xce.model.ranges import parse_array, parse_job
+from xce.model.units import now_ms, parse_duration, parse_size, parse_time
+
+Given = dict[str, Any]
+
+_AS_GIVEN = (
+    "name",
+    "queue",
+    "priority",
+    "hold",
+    "begin",
+    "time_limit",
+    "max_failures",
+    "retries",
+    "rerun",
+    "output",
+    "error",
+)
+_REPEATABLE = ("resource", "env", "after")
+_NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "mem", "array", "each_line", "cwd")
+
+
+def add_job_options(parser: Parser) -> None:
+    add = parser.add_argument_group("job options", argument_default=argparse.SUPPRESS).add_argument
+    add("--name", type=checked(parse_text), help="by default the name of the command or script")
+    add("--queue", type=checked(parse_text))
+    add(
+        "--priority",
+        type=whole(-limits.PRIORITY, limits.PRIORITY),
+        metavar="N",
+        help="higher goes first in its queue (0)",
+    )
+    add("--hold", action="store_true", help="wait for `xce release`")
+    add(
+        "--begin",
+        type=checked(lambda text: parse_time(text, now_ms())),
+        metavar="TIME",
+        help="not before +10m, 22:30 or 2030-01-31T22:30",
+    )
+    add("--cpus", type=whole(1, 1 << 20), metavar="N", help="slots to take (1)")
+    add("--mem", type=checked(parse_size), metavar="SIZE", help="memory to reserve, and the job's limit, such as 4G")
+    add(
+        "--resource",
+        type=checked(parse_resource),
+        action="append",
+        metavar="NAME=N",
+        help="a host's or a shared resource; repeatable",
+    )
+    add(
+        "--time",
+        dest="time_limit",
+        type=checked(lambda text: parse_duration(text) or None),
+        metavar="DURATION",
+        help="run limit, such as 90s or 1h30m; 0 is none",
+    )
+    add(
+        "--array",
+        type=checked(parse_array),
+        metavar="RANGES",
+        help="such as 1-1000:2%%50: a range, a step, a cap on running elements",
+    )
+    add("--each-line", metavar="FILE", help="one element a line, given to it as XCE_ITEM and for {} in CMD")
+    for flag, want, meaning in (
+        ("--after", "done", "is DONE"),
+        ("--after-any", "any", "has ended"),
+        ("--after-fail", "exit", "is EXIT"),
+    ):
+        convert = checked(lambda text, want=want: _dependency(want, text))  # type: ignore[misc]
+        add(
+            flag,
+            dest="after",
+            type=convert,
+            action="extend",
+            metavar="JOB",
+            help=f"start once JOB {meaning}; repeatable",
+        )
+    add("--max-failures", type=whole(1), metavar="N", help="start no more elements once N have failed")
+    add("--retries", type=whole(0, 1_000_000), metavar="N", help="run again after a failure, up to N times")
+    add("--no-rerun", dest="rerun", action="store_false", help="never start a second time")
+    add("--cwd", type=checked(_path), metavar="FOLDER", help="where it runs (here)")
+    add("--env", type=checked(_assignment), action="append", metavar="NAME=VALUE", help="set a variable; repeatable")
+    add(
+        "--output",
+        type=checked(_path),
+        metavar="PATH",
+        help="%%j is the id and %%a the index (xce-%%j.out or xce-%%j_%%a.out)",
+    )
+    add("--error", type=checked(_path), metavar="PATH", help="without it, stderr joins the output")
+
+
+def _dependency(want: str, text: str) -> list[tuple[str, Ref]]:
+    return [(want, parse_job(part)) for part in ([text] if "[" in text else text.split(","))]
+
+
+def _path(text: str) -> bytes:
+    path = os.fsencode(os.path.expanduser(text))
+    if not 0 < len(path) <= limits.PATH_BYTES:
+        raise BadInput(f"a path must have from 1 to {limits.PATH_BYTES} bytes.")
+    return path
+
+
+def _assignment(text: str) -> bytes:
+    if text.find("=") < 1:
+        raise BadInput(f"'{text}' is not NAME=VALUE.")
+    return os.fsencode(text)
+
+
+def given_options(arguments: argparse.Namespace) -> Given:
+    return {name: value for name, value in vars(arguments).items() if name in _NAMES}
+
+
+def overlay(below: Given, above: Given) -> Given:
+    both = {name: below[name] + above[name] for name in _REPEATABLE if name in below and name in above}
+    return below | above | both
+
+
+def to_request(given: Given) -> dict[str, Any]:
+    """The `options` of a request."""
+    options = {name: given[name] for name in _AS_GIVEN if name in given}
+    built_in = {name: given[option] for name, option in (("slots", "cpus"), ("mem", "mem")) if option in given}
+    options["resources"] = dict(given.get("resource", ())) | built_in
+    options["after"] = given.get("after", [])
+    options["environment"] = given.get("env", [])
+    spans, cap = given.get("array", (None, None))
+    options |= {name: value for name, value in (("array", spans), ("max_running", cap)) if value is not None}
+    if "each_line" in given:
+        options["items"] = b"\0".join(read_items(given["each_line"]))
+    if "cwd" in given:
+        options["cwd"] = (
+            given["cwd"] if os.path.isabs(given["cwd"]) else os.path.normpath(os.path.join(here(), given["cwd"]))
+        )
+    return options
+
+
+def here() -> bytes:
+    """The current folder as the shell names it: through an automounter's link, that is the name other hosts know."""
+    try:
+        actual = os.getcwdb()
+    except FileNotFoundError:
+        raise BadInput("The current folder no longer exists. Change to another, or give --cwd.") from None
+    logical = os.environb.get(b"PWD", b"")
+    return logical if os.path.isabs(logical) and os.path.realpath(logical) == actual else actual

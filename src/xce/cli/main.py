@@ -1,0 +1,105 @@
+"""The entry points. A command's module is imported only when it is called, so that the common ones start fast."""
+
+import os
+import sys
+from importlib import import_module
+
+from xce import __version__
+from xce.cli.terminal import say
+from xce.model.errors import BadInput, XceError, suggest
+
+Commands = dict[str, tuple[str, str]]  # the module that has a function of that name, and a summary
+
+JOBS: Commands = {
+    "run": ("submit", "run one job, stream its output and exit with its status"),
+    "submit": ("submit", "queue a job and print its id"),
+    "wait": ("watch", "wait until jobs have ended"),
+    "jobs": ("listing", "list jobs"),
+    "logs": ("watch", "show a job's output"),
+    "story": ("listing", "show every event of a job's life"),
+    "cancel": ("control", "end jobs"),
+    "hold": ("control", "keep pending jobs from starting"),
+    "release": ("control", "let held jobs start"),
+    "suspend": ("control", "pause running jobs"),
+    "resume": ("control", "let suspended jobs go on"),
+    "requeue": ("control", "run jobs again"),
+    "signal": ("control", "send a signal to running jobs"),
+    "modify": ("control", "change a job's options"),
+}
+CLUSTER: Commands = {
+    "up": ("cluster", "start a personal cluster in the background"),
+    "down": ("cluster", "stop it"),
+    "status": ("cluster", "show the primary and the daemons"),
+    "hosts": ("listing", "list hosts"),
+    "queues": ("listing", "list queues"),
+    "resources": ("listing", "list shared resources, such as licences"),
+    "host": ("operate", "close, open, lock, unlock or forget a host"),
+    "queue": ("operate", "close, open, pause or resume a queue"),
+    "config": ("config", "check, build, apply or show the configuration"),
+    "init": ("cluster", "make a cluster whose daemons you start yourself"),
+}
+DAEMONS: Commands = {
+    "controller": ("daemons", "run a controller"),
+    "scheduler": ("daemons", "run a scheduler"),
+    "worker": ("daemons", "run a worker"),
+}
+
+
+def main() -> None:
+    groups = {"Jobs": JOBS, "Cluster": CLUSTER, "Daemons": DAEMONS}
+    _exit_with("xce", groups, sys.argv[1:], "xce run -- echo hello")
+
+
+def xceadmin() -> None:
+    _exit_with("xceadmin", {"Cluster": CLUSTER}, sys.argv[1:], "xceadmin config build xce.yaml -o xce.bin")
+
+
+def xcecd() -> None:
+    _exit_with("xce", {"": DAEMONS}, ["worker", *sys.argv[1:]])
+
+
+def xce_scheduler() -> None:
+    _exit_with("xce", {"": DAEMONS}, ["scheduler", *sys.argv[1:]])
+
+
+def _exit_with(program: str, groups: dict[str, Commands], argv: list[str], example: str = "") -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = _dispatch(program, groups, argv, example)
+        sys.stdout.flush()
+    except XceError as error:
+        say(str(error))
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has seen enough, as with `| head`
+        status = 0
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        status = 1
+    sys.exit(status)
+
+
+def _dispatch(program: str, groups: dict[str, Commands], argv: list[str], example: str) -> int:
+    commands = {name: command for group in groups.values() for name, command in group.items()}
+    if argv[:1] == ["help"] and argv[1:]:
+        argv = [*argv[1:], "--help"]
+    if not argv or argv[0] in ("-h", "--help", "help"):
+        print(_overview(program, groups, example), file=sys.stdout if argv else sys.stderr)
+        return 0 if argv else BadInput.exit_status
+    name, *arguments = argv
+    if name == "--version":
+        print(f"xce {__version__}")
+        return 0
+    if name not in commands:
+        raise BadInput(f"There is no command '{name}'. {suggest(name, commands)}")
+    return getattr(import_module(f"xce.cli.{commands[name][0]}"), name)(f"{program} {name}", arguments) or 0
+
+
+def _overview(program: str, groups: dict[str, Commands], example: str) -> str:
+    lines = [f"usage: {program} COMMAND [OPTIONS]"]
+    for title, commands in groups.items():
+        lines += ["", f"{title}:", *(f"  {name:<11} {summary}" for name, (_, summary) in commands.items())]
+    return "\n".join([*lines, "", f"Each command has --help.\n\nexample:\n  {example}"])

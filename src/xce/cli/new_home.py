@@ -1,0 +1,66 @@
+"""Making a cluster's files in XCE_HOME."""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xce.home import FORMAT, Cluster, Home, write_durably
+from xce.model import config_file
+from xce.model.config import Config
+from xce.model.errors import XceError
+
+# SQLite's write-ahead log, file locks and local sockets cannot be trusted on these.
+_NETWORK_FILE_SYSTEMS = re.compile(
+    r"nfs4?|cifs|smb3?|lustre|gpfs|ceph|afs|9p|beegfs|panfs|wekafs|fuse\.(sshfs|glusterfs|ceph.*|s3fs|gcsfuse|rclone|juicefs)"
+)
+
+
+@contextmanager
+def exclusively(home: Home) -> Iterator[None]:
+    """Of all the commands that make, start or stop this cluster, only one goes on at a time."""
+    refuse_network_file_system(home.path, Path("/proc/self/mounts").read_text(errors="replace"))
+    try:
+        os.makedirs(home.path, 0o700, exist_ok=True)
+        folder = os.open(home.path, os.O_RDONLY)
+    except OSError as error:
+        raise XceError(
+            f"Cannot use {home.path}: {error.strerror}. Set XCE_HOME to a folder that you can write."
+        ) from None
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def refuse_network_file_system(path: str, mounts: str) -> None:
+    kinds = {fields[1].replace("\\040", " "): fields[2] for fields in map(str.split, mounts.splitlines())}
+    real = Path(path).resolve()
+    kind = next((kinds[str(folder)] for folder in (real, *real.parents) if str(folder) in kinds), "")
+    if _NETWORK_FILE_SYSTEMS.fullmatch(kind):
+        raise XceError(
+            f"{path} is on a network file system ({kind}), where XCE cannot keep its state safely. "
+            "Set XCE_HOME to a folder on a local disk, such as /var/tmp/xce-$USER."
+        )
+
+
+def create(home: Home, controllers: list[str], config: Config) -> None:
+    """Without controllers' addresses the cluster is personal. Call it within `exclusively`."""
+    from xce.net import tls  # only a new cluster pays for the import
+
+    if os.stat(home.path).st_uid not in (os.geteuid(), 0):
+        raise XceError(f"{home.path} belongs to another user. Set XCE_HOME to a folder of your own.")
+    if os.path.exists(os.path.join(home.state, "log.db")):
+        raise XceError(f"{home.state} holds a cluster's state, but {home.cluster_file} is missing. Put it back.")
+    for folder in (home.tls, home.state, home.run, home.logs, home.workers):
+        os.makedirs(folder, exist_ok=True)
+        os.chmod(folder, 0o700)
+    cluster = Cluster(os.urandom(8).hex(), personal=not controllers, controllers=controllers)
+    tls.create_authority(home, cluster.id)
+    write_durably(home.initial_config, config_file.build(config))
+    # Last, because this file is what says that there is a cluster.
+    write_durably(home.cluster_file, json.dumps({"format": FORMAT, **cluster._asdict()}).encode())

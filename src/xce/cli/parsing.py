@@ -1,0 +1,95 @@
+"""What all commands share in reading their arguments and the files that those name."""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from xce.model import limits
+from xce.model.errors import BadInput, suggest
+from xce.model.units import format_size
+
+T = TypeVar("T")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str = "", example: str = "", **settings: Any) -> None:
+        super().__init__(
+            prog,
+            description=description,
+            epilog="example:\n  " + example.replace("\n", "\n  "),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # an abbreviation would break when a later release adds an option
+            **settings,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        if unknown := re.match(r"unrecognized arguments: (-[^\s=]+)", message):
+            raise BadInput(f"There is no option {unknown[1]}. {suggest(unknown[1], self.long_options())}")
+        message = message.removeprefix("argument ")
+        raise BadInput(message if message.endswith((".", "?")) else f"{message}. See `{self.prog} --help`.")
+
+    def long_options(self) -> list[str]:
+        return [name for name in self._option_string_actions if name.startswith("--")]
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print JSON")
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Lets argparse put the option's name before our message."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except BadInput as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def parse_whole(text: str, least: int, most: int = limits.AMOUNT) -> int:
+    if not re.fullmatch("[-+]?[0-9]{1,30}", text.strip()):
+        raise BadInput(f"'{text}' is not a whole number.")
+    if not least <= int(text) <= most:
+        raise BadInput(f"must be at least {least}." if int(text) < least else f"must be at most {most:,}.")
+    return int(text)
+
+
+def whole(least: int, most: int = limits.AMOUNT) -> Callable[[str], int]:
+    return checked(lambda text: parse_whole(text, least, most))
+
+
+def parse_text(text: str) -> str:
+    """Bytes that are not UTF-8 are spelt out, so that a name can always be shown."""
+    if len(shown := text.encode(errors="surrogateescape").decode(errors="backslashreplace")) > limits.NAME_LENGTH:
+        raise BadInput(f"is longer than the limit of {limits.NAME_LENGTH} characters.")
+    return shown
+
+
+def parse_name(text: str) -> str:
+    if not re.fullmatch(limits.IDENTIFIER, text):
+        raise BadInput(f"'{text}' is not a valid name: {limits.IDENTIFIER_RULE}.")
+    return text
+
+
+def parse_resource(text: str) -> tuple[str, int]:
+    name, equals, amount = text.partition("=")
+    if not equals:
+        raise BadInput(f"'{text}' needs an amount: write it like {name or 'vcs'}=1.")
+    if (name := name.strip()) in ("slots", "mem"):
+        raise BadInput(f"'{name}' has an option of its own; see --help.")
+    return parse_name(name), parse_whole(amount, 0)
+
+
+def read_file(path: str, limit: int) -> bytes:
+    """`-` is standard input."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > limit:
+        raise BadInput(f"{path} is larger than the limit of {format_size(limit)}.")
+    return data

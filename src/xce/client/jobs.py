@@ -1,0 +1,117 @@
+"""Reading about jobs: the requests that take several pages or several tries."""
+
+import binascii
+import heapq
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from xce.client.connection import Connection
+from xce.model import limits
+from xce.model.errors import XceError
+from xce.model.ranges import Span, format_job
+
+Ref = tuple[int, list[Span] | None]
+Row = dict[str, Any]
+
+ACTIVE = ("PEND", "HELD", "RUN", "SUSP", "UNKNOWN")
+ENDED = ("DONE", "EXIT")
+_HOST_PATIENCE = 10
+
+
+def batches(refs: Iterable[Ref]) -> Iterator[list[Ref]]:
+    remaining = iter(refs)
+    while batch := list(islice(remaining, limits.TARGETS_PER_REQUEST)):
+        yield batch
+
+
+def expand(bounds: Sequence[int]) -> Iterator[int]:
+    return (number for start, stop in zip(bounds[::2], bounds[1::2], strict=True) for number in range(start, stop))
+
+
+def rows(connection: Connection, refs: Iterable[Ref], states: Sequence[str] = (), *, each: bool) -> Iterator[Row]:
+    """In order of id and index. Unless `each` is set, elements that are alike share a row, which has `indices`."""
+    for batch in batches(refs):
+        start = 0
+        while batch:
+            page = connection.call("ListJobs", jobs=batch, states=states, start=start)
+            found = sorted(page["rows"], key=_place)
+            if each:
+                singles = (row for row in found if "indices" not in row)
+                yield from heapq.merge(singles, *(_elements(row) for row in found if "indices" in row), key=_place)
+            else:
+                yield from found
+            finished, start = page["next"] or (len(batch), 0)
+            batch = batch[finished:]
+
+
+def _place(row: Row) -> tuple[int, int]:
+    return row["id"], row["indices"][0] if "indices" in row else row["index"] or 0
+
+
+def _elements(row: Row) -> Iterator[Row]:
+    common = {key: value for key, value in row.items() if key != "indices"}
+    return (common | {"index": index} for index in expand(row["indices"]))
+
+
+def progress(connection: Connection, refs: list[Ref], timeout: float | None, every: float) -> Iterator[Counter[str]]:
+    """The elements by state, again and again, until all have ended or the time is up."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    settled: Counter[str] = Counter()
+    wait = 0.0
+    while True:
+        unsettled: Counter[str] = Counter()
+        left = []
+        for batch in batches(refs):
+            for ref, counts in zip(batch, connection.call("Wait", jobs=batch, seconds=wait), strict=True):
+                if counts.keys() <= set(ENDED):
+                    settled.update(counts)
+                else:
+                    unsettled.update(counts)
+                    left.append(ref)
+            wait = 0
+        yield settled + unsettled
+        refs, wait = left, every if deadline is None else min(every, deadline - time.monotonic())
+        if not refs or wait <= 0:
+            return
+
+
+class OutputReader:
+    """An element's output, across its attempts and any failover. After an interruption it goes on where it was."""
+
+    def __init__(self, connection: Connection, job: int, index: int | None, *, follow: bool) -> None:
+        self._connection, self._name, self._follow = connection, format_job(job, index), follow
+        ref = job, None if index is None else [(index, index, 1)]
+        self._request: dict[str, Any] = {"op": "Output", "job": ref, "follow": follow, "after": 0, "cursors": [{}, {}]}
+
+    @property
+    def found_an_attempt(self) -> bool:
+        return bool(self._request["after"])
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        """Pairs of stream (0 is stdout) and data."""
+        request, unreachable_since = self._request, None
+        while True:
+            for reply in self._connection.stream(request):
+                if chunk := reply.get("chunk"):
+                    request["cursors"][chunk["stream"]] = chunk["cursor"]
+                    yield chunk["stream"], binascii.a2b_base64(chunk["data"])
+            result = reply["result"]
+            request["after"] = result["read"]
+            finished = result["ended"] or not self._follow
+            if "unreachable" not in result:
+                unreachable_since = None
+                if finished:
+                    return
+                continue
+            unreachable_since = (unreachable_since or time.monotonic()) if finished else None
+            if unreachable_since and time.monotonic() - unreachable_since > min(
+                _HOST_PATIENCE, self._connection.patience
+            ):
+                raise XceError(
+                    f"The output of job {self._name} is on {result['unreachable']}, which is out of contact. "
+                    f"`xce jobs {self._name} --json` gives its path."
+                )
+            time.sleep(0.1)

@@ -1,0 +1,191 @@
+"""The primary's shell. `_commit` is the one place that holds the order: append, apply, tell."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from xce.controller import outbox
+from xce.controller.core import Controller, UserFact
+from xce.controller.forked import take_snapshot
+from xce.controller.outbox import Peer
+from xce.model.facts import Answer, Entry, encode_entry
+from xce.model.limits import MIB
+from xce.model.units import now_ms, seconds
+from xce.net.link import Link
+from xce.net.runtime import race
+from xce.protocol.daemons import SnapshotPart, ToController
+from xce.state import effects
+from xce.store.history import History
+from xce.store.log import Log, Unavailable
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+SNAPSHOT_AFTER_BYTES = 4 * MIB  # of log, or the last snapshot's size if that is more
+HISTORY_EVERY = 0.25
+HISTORY_BACKLOG = 500_000  # events; past it nothing is committed until the history has caught up
+RETRY_EVERY = 0.2
+
+
+class Primary:
+    def __init__(self, core: Controller, store: Log, history: History, bytes_since_snapshot: int) -> None:
+        self.core, self.state, self.history = core, core.state, history
+        self.links: dict[Peer, Link[ToController]] = {}
+        self.faults: dict[str, str] = {}
+        self.leading = asyncio.Event()
+        self._log = store
+        self._bytes_since_snapshot, self._snapshot_after = bytes_since_snapshot, SNAPSHOT_AFTER_BYTES
+        self._work, self._room, self._snapshot_wanted = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._answers: dict[str, asyncio.Future[Answer]] = {}
+        self._watchers: dict[int, set[asyncio.Event]] = {}
+        self._snapshot_for: set[Peer] = set()
+
+    async def run(self) -> None:
+        await race(
+            self._commit_forever(), self._tick(), self._archive(), self._snapshot_log(), self._snapshot_mirrors()
+        )
+
+    async def _commit_forever(self) -> None:
+        while True:
+            self._work.clear()
+            if entry := self.core.next_entry(now_ms()):
+                await self._commit(entry)
+            else:
+                await self._work.wait()
+
+    async def _commit(self, entry: Entry) -> None:
+        if self.history.backlog > HISTORY_BACKLOG:
+            await self._persist("history", self.history.flush)
+        data = encode_entry(entry)
+        await self._persist("log", lambda: self._log.append(self.core.term, entry.position, data))
+        happened = self.core.committed()
+        self._bytes_since_snapshot += len(data)
+        self.history.add(entry.position, happened)
+        self.carry_out()
+        for effect in happened:
+            if isinstance(effect, effects.JobEvent):
+                for watcher in self._watchers.get(effect.job, ()):
+                    watcher.set()
+            elif isinstance(effect, effects.Answered) and (waiter := self._answers.pop(effect.key, None)):
+                waiter.set_result(effect.answer)
+        self.leading.set()
+        self._room.set()
+
+    async def _persist(self, what: str, write: Callable[[], Awaitable[T]]) -> T:
+        """Tries until it works. Meanwhile `xce status` shows the fault."""
+        while True:
+            try:
+                result = await write()
+            except Unavailable as error:
+                if self.faults.get(what) != str(error):
+                    log.error("%s Trying again.", error)
+                self.faults[what] = str(error)
+                await asyncio.sleep(RETRY_EVERY * (10 if "snapshot" in what else 1))
+            else:
+                if self.faults.pop(what, None):
+                    log.info("the %s works again", what)
+                return result
+
+    def carry_out(self) -> None:
+        """Call this after anything was given to the core."""
+        for action in self.core.drain():
+            match action:
+                case outbox.Send(peer, message) if peer in self.links:
+                    self.links[peer].send(message)
+                case outbox.Close(peer, why) if peer in self.links:
+                    log.warning("closing the connection of %s %s: %s", peer.role, peer.name, why)
+                    self.links.pop(peer).close()
+                case outbox.SendSnapshot(peer):
+                    self._snapshot_for.add(peer)
+                    self._snapshot_wanted.set()
+                case outbox.Say(text):
+                    log.info("%s", text)
+        if self.core.has_work:
+            self._work.set()
+
+    async def wait_for_room(self) -> None:
+        while self.core.pipeline.full:
+            self._room.clear()
+            await self._room.wait()
+
+    async def answer(self, fact: UserFact) -> Answer:
+        waiter = self._answers.setdefault(fact.key, asyncio.get_running_loop().create_future())
+        self.core.request(fact)
+        self._work.set()
+        return await asyncio.shield(waiter)  # a retry of the request may share it
+
+    @contextmanager
+    def _watching(self, job: int) -> Iterator[asyncio.Event]:
+        changed = asyncio.Event()
+        self._watchers.setdefault(job, set()).add(changed)
+        try:
+            yield changed
+        finally:
+            self._watchers[job].remove(changed)
+            if not self._watchers[job]:
+                del self._watchers[job]
+
+    async def until(self, job: int, condition: Callable[[], bool], deadline: float) -> bool:
+        """Waits until a change to the job makes the condition hold, or the event loop's clock reaches the deadline."""
+        with self._watching(job) as changed:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    while not condition():
+                        changed.clear()
+                        await changed.wait()
+            except TimeoutError:
+                return False
+        return True
+
+    async def _tick(self) -> None:
+        await self.leading.wait()
+        while True:
+            self.core.tick(time.monotonic(), now_ms())
+            self.carry_out()
+            await asyncio.sleep(min(0.1, seconds(self.state.config.heartbeat_interval) / 4))
+
+    async def _archive(self) -> None:
+        archived = 0
+        while True:
+            await asyncio.sleep(HISTORY_EVERY)
+            if archived < self.state.position:
+                archived = await self._persist("history", self.history.flush)
+
+    async def _snapshot_log(self) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            if self._bytes_since_snapshot >= self._snapshot_after:
+                await self._persist("snapshot", self._save_snapshot)
+
+    async def _save_snapshot(self) -> None:
+        covered = self._bytes_since_snapshot
+        position, data = await take_snapshot(self.state, for_mirror=False)
+        await self.history.flush()
+        await self._log.save_snapshot(position, data)
+        self._bytes_since_snapshot -= covered
+        self._snapshot_after = max(SNAPSHOT_AFTER_BYTES, len(data))
+        log.info("saved a snapshot of %d bytes at entry %d", len(data), position)
+
+    async def _snapshot_mirrors(self) -> None:
+        while await self._snapshot_wanted.wait():
+            self._snapshot_wanted.clear()
+            peers, self._snapshot_for = self._snapshot_for, set()
+            _, data = await self._persist("snapshot for mirrors", lambda: take_snapshot(self.state, for_mirror=True))
+            for peer in peers:
+                await self._send_snapshot(peer, data)
+
+    async def _send_snapshot(self, peer: Peer, data: bytes) -> None:
+        link = self.links.get(peer)
+        if link is None:
+            return
+        try:
+            for start in range(0, len(data), MIB):
+                link.send(SnapshotPart(data[start : start + MIB], last=start + MIB >= len(data)))
+                await asyncio.wait_for(link.drain(), self.state.config.silence_limit)
+        except OSError as error:
+            log.warning("%s %s did not take its snapshot: %r", peer.role, peer.name, error)
+            link.abort()

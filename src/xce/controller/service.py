@@ -1,0 +1,189 @@
+"""Answering the requests of commands."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from fnmatch import translate
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from xce.controller import checks
+from xce.controller.checks import Caller, Records
+from xce.controller.output import OutputRelay
+from xce.controller.primary import Primary
+from xce.model.errors import BadInput, XceError
+from xce.model.facts import Submitted
+from xce.model.indices import IndexSet
+from xce.model.job import Job
+from xce.model.spec import Blobs
+from xce.model.units import format_time
+from xce.net.link import Link
+from xce.protocol import requests
+from xce.state import queues, views
+from xce.store.history import STORY_PAGE
+
+ROWS_PER_PAGE = 1000
+JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
+
+
+class Service:
+    def __init__(self, primary: Primary, address: str) -> None:
+        self.output = OutputRelay(primary)
+        self._primary, self._state, self._history = primary, primary.state, primary.history
+        self._address = address
+
+    async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
+        if isinstance(request, requests.Write):
+            return await self._write(request, caller)
+        records = await self._recall(request)
+        match request:
+            case requests.Select():
+                return await self._select(request)
+            case requests.ListJobs():
+                return await self._list(records, request)
+            case requests.Wait():
+                return await self._wait(records, request)
+            case requests.Story():
+                return await self._story(records, request)
+            case requests.Output():
+                return await self.output.relay(*_one_element(records, request.job), request, client)
+            case requests.Status():
+                return self._status()
+            case requests.Hosts():
+                return views.hosts(self._state)
+            case requests.Queues():
+                return views.queues(self._state)
+            case requests.Resources():
+                return views.resources(self._state)
+            case requests.ShowConfig():
+                return self._state.config
+
+    async def _recall(self, request: requests.Request) -> Records:
+        """Fetches the named jobs that have left memory. More may leave while it waits."""
+        named, asked = set(checks.jobs_named(request)), set[int]()
+        jobs: dict[int, Job] = {}
+        blobs: Blobs = {}
+        while missing := [number for number in named - asked if number not in self._state.jobs]:
+            asked.update(missing)
+            found_jobs, found_blobs = await self._history.jobs(missing, with_blobs=checks.needs_blobs(request))
+            jobs |= found_jobs
+            blobs |= found_blobs
+        return Records(self._state, jobs, blobs)
+
+    async def _write(self, request: requests.WriteRequest, caller: Caller) -> object:
+        await self._primary.wait_for_room()
+        records = await self._recall(request)
+        # A retry gets its first answer, even if the request would no longer pass the check.
+        answer, warning = self._state.answers.get(request.key), None
+        if answer is None:
+            fact = checks.check(records, caller, request)
+            warning = checks.warning(self._state, fact.spec) if isinstance(fact, Submitted) else None
+            answer = await self._primary.answer(fact)
+        if answer.refusal is not None:
+            raise XceError(answer.refusal)
+        return {"results": answer.results, "warning": warning}
+
+    async def _select(self, request: requests.Select) -> list[int]:
+        state = self._state
+        if request.queue is not None and request.queue not in state.config.queues and not request.ended:
+            raise BadInput(queues.no_such_queue(state, request.queue))
+        matches = _matcher(request)
+        jobs, found = list(state.jobs.values()), []
+        for start in range(0, len(jobs), JOBS_PER_TURN):
+            for job in filter(matches, jobs[start : start + JOBS_PER_TURN]):
+                if not request.states or state.elements_in(job, request.states):
+                    found.append(job.id)
+            await asyncio.sleep(0)
+        ended = (
+            await self._history.select(request.name, request.queue, request.user, request.states)
+            if request.ended
+            else []
+        )
+        return IndexSet.of(chain(found, ended)).bounds
+
+    async def _list(self, records: Records, request: requests.ListJobs) -> object:
+        page, resume = views.Page(self._state, ROWS_PER_PAGE), None
+        for number, (job, chosen) in enumerate([records.find(ref) for ref in request.jobs]):
+            start = request.start if number == 0 else 0
+            stop = start if page.full else page.add(job, chosen, request.states, start)
+            if stop is not None:
+                resume = number, stop
+                break
+        self._add_usage(page)
+        if page.unfinished:
+            for element, ending in (await self._history.endings(list(page.unfinished))).items():
+                views.finish(page.unfinished[element], ending)
+        return {"rows": page.rows, "next": resume}
+
+    def _add_usage(self, page: views.Page) -> None:
+        for row in page.rows:
+            job = self._state.jobs.get(row["id"]) if row["hosts"] else None
+            if job and (usage := self._primary.core.feed.usage.get(job.running[row["index"] or 0])):
+                row |= {"cpu_seconds": usage.cpu_ms / 1000, "peak_memory_bytes": usage.peak_memory}
+
+    async def _wait(self, records: Records, request: requests.Wait) -> object:
+        deadline = asyncio.get_running_loop().time() + request.seconds
+        found = [records.find(ref) for ref in request.jobs]
+        for job, chosen in found:
+            if not await self._primary.until(job.id, partial(_has_ended, job, chosen), deadline):
+                break
+        return [views.counts(self._state, job, chosen) for job, chosen in found]
+
+    async def _story(self, records: Records, request: requests.Story) -> object:
+        job = records.job(request.job.job)
+        index = None if request.job.spans is None else _one_element(records, request.job)[1]
+        rows = await self._history.story(job.id, index, request.after)
+        events = [
+            {
+                "id": job.id,
+                "index": job.public_index(element),
+                "time": format_time(at),
+                "event": event,
+                "detail": detail,
+            }
+            for _, element, at, event, detail in rows
+        ]
+        return {"events": events, "next": rows[-1][0] if len(rows) == STORY_PAGE else None}
+
+    def _status(self) -> object:
+        core = self._primary.core
+        daemons = [{"role": "scheduler", "name": peer.name, "pid": pid} for peer, pid in core.feed.subscribers.items()]
+        for name, session in core.sessions.by_host.items():
+            if session.admitted:
+                daemons.append(
+                    {"role": "worker", "name": name, "pid": session.join.pid, "keeper_pid": session.join.keeper_pid}
+                )
+        faults = list(self._primary.faults.values())
+        if not core.feed.subscribers:
+            faults.append("No scheduler is connected, so no job starts.")
+        return {"primary": self._address, "daemons": daemons, "api": None, "faults": faults}
+
+
+def _one_element(records: Records, ref: requests.JobRef) -> tuple[Job, int]:
+    job, chosen = records.find(ref)
+    elements = job.elements() if chosen is None else chosen
+    if len(elements) > 1:
+        raise BadInput(f"Name one element of job {job.id}, such as {job.id}[{elements.bounds[0]}].")
+    return job, elements.bounds[0]
+
+
+def _has_ended(job: Job, chosen: IndexSet | None) -> bool:
+    if chosen is None:
+        return not job.unended
+    return not (chosen & job.pending or chosen & job.held or any(index in chosen for index in job.running))
+
+
+def _matcher(request: requests.Select) -> Callable[[Job], bool]:
+    name = re.compile(translate((request.name or "*").replace("[", "[[]"))).match  # only * and ? are special
+
+    def matches(job: Job) -> bool:
+        spec = job.spec
+        return (
+            (request.ended or job.ended_at is None)
+            and request.queue in (None, spec.queue)
+            and request.user in (None, spec.user)
+            and (request.name is None or name(spec.name) is not None)
+        )
+
+    return matches

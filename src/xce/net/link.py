@@ -1,0 +1,83 @@
+"""A connection that carries typed messages."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from xce.model import limits
+from xce.protocol.framing import FrameDecoder, ProtocolError, frame
+
+T = TypeVar("T")
+
+UNSENT_BYTES = 2 * limits.FRAME_BYTES  # a peer that falls this far behind is dropped
+
+
+class Link(Generic[T]):
+    """Every way in which it can fail is an OSError."""
+
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        decode: Callable[[bytearray], T],
+        encode: Callable[[Any], bytes] = msgspec.msgpack.encode,
+    ) -> None:
+        self.writer, self._reader = writer, reader
+        self._decode, self._encode = decode, encode
+        self._frames = FrameDecoder()
+        self._received: deque[T] = deque()
+        self._unsent: list[bytes] = []
+
+    async def receive(self) -> T:
+        await self.wait_for_more()
+        return self._received.popleft()
+
+    async def receive_all(self) -> list[T]:
+        """All that has arrived, which is at least one message."""
+        await self.wait_for_more()
+        messages = list(self._received)
+        self._received.clear()
+        return messages
+
+    async def wait_for_more(self) -> None:
+        while not self._received:
+            data = await self._reader.read(1 << 18)
+            if not data:
+                raise ConnectionResetError("the other side closed the connection")
+            try:
+                self._received.extend(map(self._decode, self._frames.feed(data)))
+            except msgspec.DecodeError as error:
+                raise ProtocolError(f"a message cannot be read: {error}") from None
+
+    def send(self, message: object) -> None:
+        """What is sent in one turn of the event loop goes out in one write."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._unsent.append(frame(self._encode(message)))
+
+    def flush(self) -> None:
+        data, transport = b"".join(self._unsent), self.writer.transport
+        self._unsent.clear()
+        if not data or transport.is_closing():
+            return
+        if transport.get_write_buffer_size() > UNSENT_BYTES:
+            transport.abort()
+        else:
+            transport.write(data)
+
+    async def drain(self) -> None:
+        """Waits until the peer has room for more."""
+        self.flush()
+        await self.writer.drain()
+
+    def close(self) -> None:
+        self.flush()
+        self.writer.close()
+
+    def abort(self) -> None:
+        """Does not wait for a peer that may be frozen."""
+        self._received.clear()
+        self.writer.transport.abort()

@@ -1,0 +1,50 @@
+"""What every asyncio daemon needs: logging, an event loop, and a clean end on a signal."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+import uvloop
+
+log = logging.getLogger(__name__)
+
+
+def configure_logging(role: str) -> None:
+    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role}[%(process)d] %(levelname)s %(message)s")
+
+
+def run_daemon(role: str, main: Coroutine[Any, Any, None]) -> None:
+    configure_logging(role)
+    os.umask(0o077)
+    if role == "controller":
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.freeze()  # modules never become garbage, so no collection needs to walk them
+    uvloop.run(_until_signalled(main))
+
+
+async def _until_signalled(main: Coroutine[Any, Any, None]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await race(main, stop.wait())
+    log.info("stopped")
+
+
+async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Runs them until one ends, and raises what that one raised."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        results = await asyncio.gather(*tasks, return_exceptions=True)
+    for result in results:
+        if isinstance(result, Exception):
+            raise result

@@ -1,0 +1,71 @@
+"""The scheduler's process."""
+
+import asyncio
+import logging
+import os
+import time
+
+from msgspec import msgpack
+
+from xce.home import Home
+from xce.model.config import Config
+from xce.model.units import now_ms
+from xce.net import tls
+from xce.net.dial import Dialer, redirected
+from xce.net.link import Link
+from xce.net.runtime import race
+from xce.protocol.daemons import CaughtUp, Redirect, ToScheduler
+from xce.scheduler.subscriber import RESEND_AFTER, Subscriber
+
+log = logging.getLogger(__name__)
+
+TICK = 0.1
+
+
+class SchedulerDaemon:
+    def __init__(self, home: Home, name: str, controllers: list[str]) -> None:
+        self._home, self._name = home, name
+        self._dialer: Dialer[ToScheduler] = Dialer(
+            home, controllers, tls.context(home, "scheduler", name), msgpack.Decoder(ToScheduler).decode
+        )
+        self._subscriber = Subscriber(os.getpid())
+        self._silent_ticks = 0
+
+    async def run(self) -> None:
+        with self._home.registered("scheduler", self._name):
+            await self._dialer.keep_connected(self._converse)
+
+    async def _converse(self, link: Link[ToScheduler]) -> None:
+        self._subscriber.connected()
+        self._silent_ticks = 0
+        try:
+            await race(self._tick(link), self._listen(link))
+        finally:
+            self._subscriber.disconnected()
+
+    async def _listen(self, link: Link[ToScheduler]) -> None:
+        while True:
+            for message in await link.receive_all():
+                if isinstance(message, Redirect):
+                    raise redirected(message.primary)
+                if isinstance(message, CaughtUp):
+                    log.info("following %s", self._dialer.address)
+                self._subscriber.receive(message)
+            self._silent_ticks = 0
+            self._step(link)
+
+    async def _tick(self, link: Link[ToScheduler]) -> None:
+        while True:
+            self._step(link)
+            await asyncio.sleep(TICK)
+            # Counted in ticks, so that a stall of our own is not taken for the controller's silence.
+            self._silent_ticks += 1
+            scheduler = self._subscriber.scheduler
+            config = scheduler.state.config if scheduler else Config()
+            if self._silent_ticks * TICK > config.silence_limit + RESEND_AFTER:
+                raise TimeoutError("it has fallen silent")
+
+    def _step(self, link: Link[ToScheduler]) -> None:
+        for message in self._subscriber.step(now_ms(), time.monotonic()):
+            link.send(message)
+        link.flush()

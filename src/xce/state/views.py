@@ -1,0 +1,218 @@
+"""The state as users see it. The keys of these dictionaries are the public JSON fields."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from xce.model.attempt import Ending, Run, Standing, Stop
+from xce.model.conditions import describe
+from xce.model.indices import IndexSet
+from xce.model.job import Job, JobState
+from xce.model.resources import BUILT_IN, MEMORY, SLOTS
+from xce.model.spec import JobSpec, output_paths
+from xce.model.units import format_time
+from xce.state.cluster import State, resting_elements
+
+Row = dict[str, Any]
+
+
+def counts(state: State, job: Job, chosen: IndexSet | None) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for name, indices in resting_elements(job):
+        found[name] += len(indices if chosen is None else indices & chosen)
+    for index, attempt in job.running.items():
+        if chosen is None or index in chosen:
+            found[state.state_of(state.runs[attempt])] += 1
+    return +found
+
+
+class Page:
+    """Rows of jobs. Elements that are alike share one, which has `indices`: half-open bounds.
+
+    The rows in `unfinished` still need their ending from the history.
+    """
+
+    def __init__(self, state: State, size: int) -> None:
+        self.rows: list[Row] = []
+        self.unfinished: dict[tuple[int, int], Row] = {}
+        self._state, self._size = state, size
+
+    @property
+    def full(self) -> bool:
+        return len(self.rows) >= self._size
+
+    def add(self, job: Job, chosen: IndexSet | None, states: Sequence[JobState], start: int) -> int | None:
+        """Adds the elements from `start` on. Returns the index at which the next page must go on, if any."""
+        wanted = self._state.elements_in(job, states or JobState)
+        if chosen is not None:
+            wanted &= chosen
+        if start:
+            wanted -= IndexSet([0, start], start)
+        # Only an element that was dispatched has anything of its own to show.
+        stop = next(islice(wanted & job.dispatched, self._size - len(self.rows), None), None)
+        if stop is not None:
+            wanted &= IndexSet([0, stop], stop)
+        for indices, fields in self._resting(job):
+            alike = indices & wanted
+            singles = alike if job.spec.array is None else alike & job.dispatched
+            self.rows += (_element(job, index) | fields for index in singles)
+            if alike := alike - singles:
+                self.rows.append(_base(job, job.spec) | fields | {"indices": alike.bounds})
+            wanted -= indices
+        for index in wanted:
+            row = _element(job, index)
+            if attempt := job.running.get(index):
+                row |= self._running(job, self._state.runs[attempt])
+            else:
+                self.unfinished[job.id, index] = row
+            self.rows.append(row)
+        return stop
+
+    def _resting(self, job: Job) -> Iterator[tuple[IndexSet, Row]]:
+        if job.pending:
+            yield job.pending, {"state": JobState.PEND, "detail": self._waits_for(job)}
+        if job.held:
+            yield job.held, {"state": JobState.HELD}
+        for dropped in job.dropped:
+            fields = {"reason": dropped.reason, "detail": dropped.detail, "finished_at": format_time(dropped.at)}
+            yield dropped.indices, {"state": JobState.EXIT, **fields}
+
+    def _waits_for(self, job: Job) -> str:
+        if job.waiting_on is not None:
+            return f"waits for {describe(job.waiting_on)}"
+        if job.spec.queue in self._state.paused_queues:
+            return "its queue is paused"
+        if job.spec.begin is not None and job.spec.begin > self._state.now:
+            return f"not before {format_time(job.spec.begin)}"
+        return ""
+
+    def _running(self, job: Job, run: Run) -> Row:
+        spec = run.spec or job.spec
+        return {
+            **_requests(spec),
+            **_paths(output_paths(spec, job.id, run.attempt.index)),
+            "state": self._state.state_of(run),
+            "hosts": run.allocation.hosts,
+            "started_at": _time(run.started_at),
+            "detail": {None: "", Stop.CANCEL: "being cancelled", Stop.REQUEUE: "being requeued"}[run.stop],
+        }
+
+
+def finish(row: Row, ending: Ending) -> None:
+    finding = ending.finding
+    row |= {
+        **_paths(ending.outputs),
+        "state": JobState.EXIT if finding.reason else JobState.DONE,
+        "reason": finding.reason,
+        "exit_code": finding.exit_code,
+        "signal": finding.signal,
+        "hosts": ending.hosts,
+        "started_at": _time(finding.started_at),
+        "finished_at": _time(finding.finished_at),
+        "cpu_seconds": None if finding.cpu_ms is None else finding.cpu_ms / 1000,
+        "peak_memory_bytes": finding.peak_memory,
+        "detail": finding.describe() if finding.reason else "",
+    }
+
+
+def _base(job: Job, spec: JobSpec) -> Row:
+    return {
+        "id": job.id,
+        "index": None,
+        "state": None,
+        "reason": None,
+        "exit_code": None,
+        "signal": None,
+        "name": spec.name,
+        "user": spec.user,
+        "queue": spec.queue,
+        "hosts": [],
+        "attempt": 0,
+        "submitted_at": format_time(job.submitted_at),
+        "started_at": None,
+        "finished_at": None,
+        "cpu_seconds": None,
+        "peak_memory_bytes": None,
+        "detail": "",
+        **_requests(spec),
+        "output": None,
+        "error": None,
+    }
+
+
+def _element(job: Job, index: int) -> Row:
+    last = job.last_attempt(index)
+    own = {"index": job.public_index(index), "attempt": last.number if last else 0}
+    return _base(job, job.spec) | own | _paths(output_paths(job.spec, job.id, index))
+
+
+def _requests(spec: JobSpec) -> Row:
+    return {
+        "priority": spec.priority,
+        "cpus": spec.needs.get(SLOTS, 0),
+        "memory_bytes": spec.needs.get(MEMORY),
+        "time_limit_seconds": None if spec.time_limit is None else spec.time_limit / 1000,
+    }
+
+
+def _paths(paths: tuple[bytes, bytes]) -> Row:
+    output, error = (path.decode(errors="backslashreplace") if path.startswith(b"/") else None for path in paths)
+    return {"output": output, "error": error}
+
+
+def _time(milliseconds: int | None) -> str | None:
+    return None if milliseconds is None else format_time(milliseconds)
+
+
+def hosts(state: State) -> list[Row]:
+    rows = []
+    for name, host in sorted(state.hosts.items()):
+        capacity, used = host.info.capacity, state.host_used[name]
+        notes = [f"{what} ({why})" for what, why in (("closed", host.closed), ("locked", host.locked)) if why]
+        if leftover := sum(run.standing is not Standing.CURRENT for run in state.host_runs[name].values()):
+            notes.append(f"still charged for {leftover} attempts that their jobs have left behind")
+        rows.append(
+            {
+                "name": name,
+                "status": host.flags,
+                "slots": capacity.get(SLOTS, 0),
+                "slots_used": used.get(SLOTS, 0),
+                "memory_bytes": capacity.get(MEMORY, 0),
+                "memory_reserved_bytes": used.get(MEMORY, 0),
+                "resources": [_resource(name, total, used) for name, total in capacity.items() if name not in BUILT_IN],
+                "type": host.info.type,
+                "model": host.info.model,
+                "detail": "; ".join(notes),
+            }
+        )
+    return rows
+
+
+def queues(state: State) -> list[Row]:
+    pending: Counter[str] = Counter()
+    running: Counter[str] = Counter()
+    for job in state.jobs.values():
+        pending[job.spec.queue] += job.pending.size + job.held.size
+        running[job.spec.queue] += len(job.running)
+    return [
+        {
+            "name": name,
+            "priority": queue.priority,
+            "default": name == state.config.default_queue,
+            "status": ["CLOSED"] * (name in state.closed_queues) + ["PAUSED"] * (name in state.paused_queues),
+            "pending": pending[name],
+            "running": running[name],
+            "description": queue.description,
+        }
+        for name, queue in sorted(state.config.queues.items(), key=lambda item: (-item[1].priority, item[0]))
+    ]
+
+
+def resources(state: State) -> list[Row]:
+    totals = dict.fromkeys(state.shared_used, 0) | state.config.shared_resources
+    return [_resource(name, total, state.shared_used) for name, total in sorted(totals.items())]
+
+
+def _resource(name: str, total: int, used: dict[str, int]) -> Row:
+    return {"name": name, "total": total, "used": used.get(name, 0)}

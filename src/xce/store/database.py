@@ -1,0 +1,50 @@
+"""A SQLite database with a thread of its own, so that the event loop never waits for the disk."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from xce.model.envelope import TooNew
+from xce.model.errors import Damaged
+from xce.store.log import Unavailable
+
+T = TypeVar("T")
+
+
+class Database:
+    def __init__(self, path: str, version: int, schema: str) -> None:
+        self.path, self._version, self._schema = path, version, schema
+        self._thread = ThreadPoolExecutor(1)
+        self._connection: sqlite3.Connection | None = None
+
+    def run(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+        """Work is done in the order of these calls."""
+        return asyncio.get_running_loop().run_in_executor(self._thread, self._run, work)
+
+    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            if self._connection is None:
+                self._connection = self._open()
+            return work(self._connection)
+        except (sqlite3.OperationalError, OSError) as error:
+            raise Unavailable(f"{self.path} cannot be used: {error}.") from error
+        except sqlite3.DatabaseError as error:
+            raise Damaged(f"{self.path} is damaged: {error}. Put back a copy of its folder.") from error
+
+    def _open(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, isolation_level=None, timeout=10)
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > self._version:
+            raise TooNew(f"{self.path} has format {found}, but this XCE reads up to {self._version}. Upgrade XCE.")
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        if not found:
+            connection.executescript(f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._version}; COMMIT")
+        return connection
+
+    async def close(self) -> None:
+        if self._connection is not None:
+            await self.run(sqlite3.Connection.close)
+        self._thread.shutdown(wait=False)

@@ -1,0 +1,160 @@
+"""Ended jobs and every job's story, indexed. It is derived from the log, which is trimmed only behind it."""
+
+import asyncio
+import json
+import sqlite3
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, TypeVar
+
+from msgspec import msgpack
+
+from xce.model.attempt import Ending
+from xce.model.job import Job, JobState
+from xce.model.spec import Blobs
+from xce.state.effects import AttemptEnded, Effects, JobEnded, JobEvent
+from xce.store.database import Database
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+STORY_PAGE = 2000
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS progress (only INTEGER PRIMARY KEY, position INTEGER NOT NULL);
+INSERT OR IGNORE INTO progress VALUES (1, 0);
+CREATE TABLE IF NOT EXISTS jobs (
+    id INTEGER PRIMARY KEY, name TEXT, user TEXT, queue TEXT, any_done INTEGER, any_exit INTEGER, record BLOB
+);
+CREATE INDEX IF NOT EXISTS jobs_by_name ON jobs (name);
+CREATE TABLE IF NOT EXISTS endings (
+    job INTEGER, element INTEGER, record BLOB, PRIMARY KEY (job, element)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS events (job INTEGER, element INTEGER, at INTEGER, event TEXT, detail TEXT);
+CREATE INDEX IF NOT EXISTS events_by_job ON events (job);
+CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, data BLOB)
+"""
+_ROWS_PER_STATEMENT = 128  # the thread gives up the GIL for each statement, and waits to get it back
+_decode_job = msgpack.Decoder(Job).decode
+_decode_ending = msgpack.Decoder(Ending).decode
+
+
+@dataclass(slots=True)
+class _Batch:
+    position: int = 0
+    jobs: list[Row] = field(default_factory=list)
+    endings: list[Row] = field(default_factory=list)
+    events: list[Row] = field(default_factory=list)
+    blobs: Blobs = field(default_factory=dict)
+
+
+class History:
+    """A read sees all that was added before it was called, and nothing added later."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._database = Database(path, 1, _SCHEMA)
+        self._batch = _Batch()
+        self._unwritten: list[_Batch] = []  # the thread's; it keeps what it could not write
+        self._events_added = self._events_written = 0
+
+    @property
+    def backlog(self) -> int:
+        return self._events_added - self._events_written
+
+    def add(self, position: int, effects: Effects) -> None:
+        batch = self._batch
+        batch.position = position
+        for effect in effects:
+            match effect:
+                case JobEvent(job, index, at, event, detail):
+                    batch.events.append((job, index, at, event, detail))
+                    self._events_added += 1
+                case AttemptEnded(ending):
+                    attempt = ending.finding.attempt
+                    batch.endings.append((attempt.job, attempt.index, msgpack.encode(ending)))
+                case JobEnded(job, blobs):
+                    spec, any_exit = job.spec, bool(job.failed or job.cancelled)
+                    batch.jobs.append(
+                        (job.id, spec.name, spec.user, spec.queue, bool(job.done), any_exit, msgpack.encode(job))
+                    )
+                    batch.blobs |= blobs
+
+    def _run(self, read: Callable[[sqlite3.Connection], T]) -> Awaitable[T]:
+        batch, self._batch = self._batch, _Batch()
+
+        def work(db: sqlite3.Connection) -> T:
+            if batch.position:
+                self._unwritten.append(batch)
+            while self._unwritten:
+                _write(db, self._unwritten[0])
+                self._events_written += len(self._unwritten.pop(0).events)
+            return read(db)
+
+        # Shielded: a reader that gives up must not take the batch with it.
+        return asyncio.shield(self._database.run(work))
+
+    async def flush(self) -> int:
+        """Returns the log position up to which the history is durable."""
+        return int(await self._run(lambda db: db.execute("SELECT position FROM progress").fetchone()[0]))
+
+    async def jobs(self, ids: Sequence[int], *, with_blobs: bool = False) -> tuple[dict[int, Job], Blobs]:
+        def read(db: sqlite3.Connection) -> tuple[dict[int, Job], Blobs]:
+            among = "IN (SELECT value FROM json_each(?))"
+            rows = db.execute(f"SELECT id, record FROM jobs WHERE id {among}", (json.dumps(ids),))
+            jobs = {number: _decode_job(record) for number, record in rows}
+            hashes = [name for job in jobs.values() for name in job.spec.hashes] if with_blobs else []
+            return jobs, dict(db.execute(f"SELECT hash, data FROM blobs WHERE hash {among}", (json.dumps(hashes),)))
+
+        return await self._run(read)
+
+    async def select(
+        self, name: str | None, queue: str | None, user: str | None, states: Sequence[JobState]
+    ) -> list[int]:
+        terms = {"name GLOB ?": name and name.replace("[", "[[]"), "queue = ?": queue, "user = ?": user}
+        given = {term: value for term, value in terms.items() if value is not None}
+        where = " AND ".join([*given, "(any_done AND ? OR any_exit AND ?)"])
+        values = (*given.values(), not states or JobState.DONE in states, not states or JobState.EXIT in states)
+        return await self._run(lambda db: [row[0] for row in db.execute(f"SELECT id FROM jobs WHERE {where}", values)])
+
+    async def endings(self, elements: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Ending]:
+        statement = """
+            SELECT job, element, record FROM json_each(?)
+            CROSS JOIN endings ON job = json_extract(value, '$[0]') AND element = json_extract(value, '$[1]')
+        """
+        rows = await self._run(lambda db: db.execute(statement, (json.dumps(elements),)).fetchall())
+        return {(job, element): _decode_ending(record) for job, element, record in rows}
+
+    async def story(self, job: int, element: int | None, after: int) -> list[Row]:
+        """Rows of cursor, element, time, event and detail. An element's story includes that of its job."""
+        statement = """
+            SELECT rowid, element, at, event, detail FROM events
+            WHERE job = :job AND rowid > :after AND (:element IS NULL OR element IS NULL OR element = :element)
+            ORDER BY rowid LIMIT :most
+        """
+        values = {"job": job, "element": element, "after": after, "most": STORY_PAGE}
+        return await self._run(lambda db: db.execute(statement, values).fetchall())
+
+    async def close(self) -> None:
+        await self._database.close()
+
+
+def _write(db: sqlite3.Connection, batch: _Batch) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if not db.execute(
+            "UPDATE progress SET position = :new WHERE position < :new", {"new": batch.position}
+        ).rowcount:
+            return  # an earlier try did land
+        _insert(db, "REPLACE INTO jobs", batch.jobs)
+        _insert(db, "REPLACE INTO endings", batch.endings)
+        _insert(db, "INSERT INTO events", batch.events)
+        _insert(db, "INSERT OR IGNORE INTO blobs", list(batch.blobs.items()))
+
+
+def _insert(db: sqlite3.Connection, statement: str, rows: list[Row]) -> None:
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        marks = ",".join(["(" + ",".join("?" * len(some[0])) + ")"] * len(some))
+        db.execute(f"{statement} VALUES {marks}", list(chain.from_iterable(some)))

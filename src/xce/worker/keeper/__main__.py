@@ -1,0 +1,3 @@
+from xce.worker.keeper.daemon import main
+
+main()

@@ -1,0 +1,125 @@
+"""A cgroup for each job, below the keeper's own, where the kernel lets us make one.
+
+Every job gets one that holds its processes: v2, or else v1's freezer. A job with a memory limit also gets the
+memory controller, from whichever hierarchy has it. Hybrid hosts have one in each.
+"""
+
+import errno
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Parents(NamedTuple):
+    """The keeper's own cgroups, where it may make children."""
+
+    tracking: str | None = None
+    memory: str | None = None
+
+    def describe(self) -> str:
+        tracking = f"cgroups below {self.tracking}" if self.tracking else "the process tree"
+        memory = f"cgroups below {self.memory}" if self.memory else "sampling"
+        return f"jobs are tracked through {tracking}, and their memory is limited through {memory}"
+
+
+def discover() -> Parents:
+    if os.environ.get("XCE_NO_CGROUPS") or not os.path.exists("/proc/self/cgroup"):
+        return Parents()
+    own: dict[str, str] = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        own |= dict.fromkeys(controllers.split(","), path)  # v2 has no name
+    usable = {}
+    for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+        fields = line.split()
+        root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1]
+        for name in {"cgroup2": [""], "cgroup": options.split(",")}.get(kind, ()):
+            if name in own and Path(own[name]).is_relative_to(root):
+                folder = Path(mount_point, Path(own[name]).relative_to(root))
+                if name in ("", "freezer", "memory") and _may_make_children(folder):
+                    usable[name] = str(folder)
+    if "" in usable and "memory" in Path(usable[""], "cgroup.subtree_control").read_text().split():
+        usable["memory"] = usable[""]
+    return Parents(usable.get("") or usable.get("freezer"), usable.get("memory"))
+
+
+def _may_make_children(folder: Path) -> bool:
+    probe = folder / f"xce-probe-{os.getpid()}"
+    try:
+        probe.mkdir()
+        probe.rmdir()
+    except OSError:
+        return False
+    return os.access(folder / "cgroup.procs", os.W_OK)
+
+
+def plan(parents: Parents, name: str, *, limited: bool) -> tuple[str, ...]:
+    """The folders of one job's cgroups. If it is limited, the last has the memory controller."""
+    wanted = (parents.tracking, parents.memory if limited else None)
+    return tuple(f"{parent}/{name}" for parent in dict.fromkeys(wanted) if parent)
+
+
+def _write(path: str, value: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, b"%d" % value)
+    finally:
+        os.close(descriptor)
+
+
+def enter(groups: tuple[str, ...]) -> None:
+    """Moves the caller in, so that the child it spawns is born there."""
+    for group in groups:
+        os.mkdir(group)
+        _write(f"{group}/cgroup.procs", 0)
+
+
+def leave(groups: tuple[str, ...]) -> None:
+    for group in groups:
+        _write(f"{os.path.dirname(group)}/cgroup.procs", 0)
+
+
+def limit_memory(group: str, limit: int) -> bool:
+    """Returns False if the job is over the limit already."""
+    v2 = os.path.exists(f"{group}/memory.max")
+    try:
+        _write(f"{group}/memory.max" if v2 else f"{group}/memory.limit_in_bytes", limit)
+        with suppress(FileNotFoundError):  # swap is not accounted on every kernel
+            _write(f"{group}/memory.swap.max" if v2 else f"{group}/memory.memsw.limit_in_bytes", 0 if v2 else limit)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return False
+    return True
+
+
+def _read(groups: tuple[str, ...], *names: str) -> str:
+    text = ""
+    for path in (f"{group}/{name}" for group in groups for name in names):
+        try:
+            text += Path(path).read_text()
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENODEV):  # another version's file, or removed meanwhile
+                raise
+    return text
+
+
+def ran_out_of_memory(groups: tuple[str, ...]) -> bool:
+    return re.search(r"^oom_kill [1-9]", _read(groups, "memory.events", "memory.oom_control"), re.MULTILINE) is not None
+
+
+def members(groups: tuple[str, ...]) -> list[int]:
+    return [int(pid) for pid in _read(groups[:1], "cgroup.procs").split()]
+
+
+def remove(groups: tuple[str, ...]) -> None:
+    for group in groups:
+        try:
+            os.rmdir(group)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            for folder, _, _ in os.walk(group, topdown=False):  # the job made cgroups of its own
+                os.rmdir(folder)

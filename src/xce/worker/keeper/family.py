@@ -1,0 +1,84 @@
+"""The processes of one attempt, and how to watch them when their launcher cannot tell us."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from xce.worker.keeper import cgroups, procs
+from xce.worker.keeper.core import Exit, Sample
+from xce.worker.keeper.notes import Note, Stage, read_note
+from xce.worker.keeper.pool import Handle
+
+NEVER_STARTED = "its keeper or launcher died before it could start"
+
+
+@dataclass(slots=True, eq=False)
+class Family:
+    note: Note
+    note_path: str
+    handle: Handle | None = None  # None if the launcher is an earlier keeper's, or dead
+    spawned: bool = False  # and the core was told
+    killed_at_launch: bool = False
+    seen: set[procs.Identity] = field(default_factory=set)
+
+    def members(self, table: procs.Table) -> list[procs.Process]:
+        note = self.note
+        launcher = table.find(note.launcher)
+        roots = list(table.children.get(launcher.pid, ())) if launcher else []
+        if launcher is None or launcher.zombie:
+            roots += filter(None, map(table.find, self.seen))
+            roots += filter(None, map(table.by_pid.get, cgroups.members(note.cgroups)))
+            # While a session has a member its number is not reused, so a stranger with that pid means it has none.
+            if note.main and (table.find(note.main) or note.main[0] not in table.by_pid):
+                session, began = note.main
+                roots += (each for each in table.by_pid.values() if each.session == session and each.started >= began)
+        found = table.with_descendants(roots)
+        self.seen = {process.identity for process in found}
+        return found
+
+    def send(self, number: int, table: procs.Table) -> None:
+        if number == signal.SIGKILL and self.note.stage < Stage.RUNNING and table.find(self.note.launcher):
+            self.killed_at_launch = True  # it hangs on one of the job's paths
+            procs.send([self.note.launcher[0]], number)
+        procs.send((process.pid for process in self.members(table)), number)
+
+    def sample(self, table: procs.Table, memory_limit: int | None) -> Sample:
+        members = self.members(table)
+        memory = sum(process.memory for process in members)
+        if memory_limit and memory > memory_limit:
+            memory = sum(map(procs.proportional_memory, members))  # forked workers share most of their pages
+        out_of_memory = bool(memory_limit) and cgroups.ran_out_of_memory(self.note.cgroups)
+        return Sample(memory, sum(process.cpu_ms for process in members), out_of_memory)
+
+    def poll(self, reaped: dict[int, Exit], table: Callable[[], procs.Table]) -> Exit | None:
+        """Stands in for the launcher. Returns the exit once the attempt's last process is gone."""
+        launcher_lives = procs.is_alive(self.note.launcher)  # before the read, so that a dead one's note is its last
+        latest = read_note(self.note_path)
+        if latest is not None and latest.attempt == self.note.attempt and latest.stage > self.note.stage:
+            self.note = latest
+        note = self.note
+        if note.stage is Stage.OVER:
+            return note.exit
+        if launcher_lives:
+            return None
+        if note.stage is Stage.ASSIGNED:
+            if self.killed_at_launch:
+                return Exit(time.monotonic(), signal=signal.SIGKILL)
+            return Exit(time.monotonic(), problem=NEVER_STARTED, host_fault=True)
+        if note.exit is None:
+            main = procs.look_up(note.main[0]) if note.main else None
+            if main is not None and main.identity == note.main and (not main.zombie or main.parent == os.getpid()):
+                return None  # if it is our child by now, a later pass reaps it
+            if note.main is None and self.members(table()):
+                return None
+            end = reaped.get(note.main[0]) if note.main else None
+            out_of_memory = cgroups.ran_out_of_memory(note.cgroups)
+            note.exit = structs.replace(end or Exit(time.monotonic()), out_of_memory=out_of_memory)
+        if left_behind := self.members(table()):
+            procs.send((process.pid for process in left_behind), signal.SIGKILL)
+            return None
+        return note.exit

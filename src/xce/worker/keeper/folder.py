@@ -1,0 +1,22 @@
+"""A worker's folder, which it shares with its keeper."""
+
+import os
+
+ALREADY_KEPT = 3  # the exit status of a keeper that finds another at work
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.spool = os.path.join(path, "spool")
+        self.notes = os.path.join(path, "launchers")
+        self.scripts = os.path.join(path, "scripts")
+        self.output = os.path.join(path, "output")
+        self.socket = os.path.join(path, "keeper.sock")
+        self.log = os.path.join(path, "keeper.log")
+        self.keeper_lock = os.path.join(path, "keeper.lock")
+        self.worker_lock = os.path.join(path, "worker.lock")
+
+    def create(self) -> None:
+        for folder in (self.path, self.spool, self.notes, self.scripts, self.output):
+            os.makedirs(folder, 0o700, exist_ok=True)

@@ -1,0 +1,202 @@
+"""Carrying out the keeper's decisions on real processes."""
+
+import logging
+import os
+import selectors
+import signal
+import time
+from functools import cache, partial
+
+from msgspec import msgpack
+
+from xce.home import remove_files
+from xce.model.attempt import Attempt
+from xce.model.resources import MEMORY
+from xce.model.units import seconds
+from xce.protocol.daemons import Launch
+from xce.protocol.framing import frame
+from xce.worker.keeper import cgroups, procs
+from xce.worker.keeper.core import Exit, Freeze, Keeper, Kill, Sample
+from xce.worker.keeper.family import Family
+from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.launcher import Order, exit_of, tidy_up
+from xce.worker.keeper.notes import Note, Stage, read_note, write_note
+from xce.worker.keeper.pool import Handle, Pool
+
+log = logging.getLogger(__name__)
+
+_FREEZE_PASSES = 10
+
+
+class Jobs:
+    def __init__(self, core: Keeper, folder: Folder, host: str, selector: selectors.BaseSelector) -> None:
+        self.families: dict[Attempt, Family] = {}
+        self._core, self._folder, self._host, self._selector = core, folder, host, selector
+        self._pool = Pool(folder, host)
+        self._serving: dict[Handle, Family] = {}
+        self._finished: list[Family] = []  # their notes must stay until the spool has their outcomes
+        self._boot_id = procs.boot_id()
+        self._cgroups = cgroups.discover()
+        self._cgroup_prefix = f"xce-{os.urandom(4).hex()}-"
+        log.info("%s", self._cgroups.describe())
+
+    def inherit(self) -> None:
+        """Takes over what an earlier keeper was running."""
+        for name in os.listdir(self._folder.notes):
+            path = os.path.join(self._folder.notes, name)
+            note = read_note(path)
+            if note is not None and note.boot_id == self._boot_id and note.attempt in self._core.ledger.running:
+                self.families[note.attempt] = Family(note, path)
+                continue
+            if note is not None and note.boot_id == self._boot_id and note.stage is not Stage.OVER:
+                log.warning("killing attempt %s, which the spool does not know", note.attempt)
+                Family(note, path).send(signal.SIGKILL, procs.Table())
+            remove_files(path)
+        for attempt in self._core.ledger.running.keys() - self.families.keys():
+            self._core.ended(attempt, Exit(time.monotonic()))
+        self.poll()
+
+    def assign(self, launch: Launch) -> bool:
+        """Finds the attempt a launcher, and writes its note. Nothing starts before `start`."""
+        attempt, limited = launch.attempt, MEMORY in launch.spec.needs
+        try:
+            if not self._pool.idle:
+                forked = self._pool.fork()
+                self._selector.register(forked.channel, selectors.EVENT_READ, partial(self._hear, forked))
+                self._pool.give_back(forked)
+            handle = self._pool.idle[-1]
+            groups = cgroups.plan(self._cgroups, f"{self._cgroup_prefix}{attempt}", limited=limited)
+            note = Note(attempt, self._boot_id, handle.identity, groups)
+            write_note(handle.note_descriptor, note)
+        except OSError as error:
+            self.refuse(attempt, f"cannot start a launcher: {error.strerror}")
+            return False
+        self.families[attempt] = self._serving[handle] = Family(note, handle.note_path, self._pool.idle.pop())
+        return True
+
+    def start(self, launch: Launch) -> None:
+        family = self.families[launch.attempt]
+        in_cgroup = MEMORY in launch.spec.needs and self._cgroups.memory is not None
+        order = Order(launch, family.note, seconds(self._core.config.kill_grace), in_cgroup)
+        if family.handle is not None:
+            try:
+                family.handle.channel.sendall(frame(msgpack.encode(order)))
+            except ConnectionError:
+                self._drop(family.handle)
+
+    def refuse(self, attempt: Attempt, problem: str) -> None:
+        self._end(attempt, Exit(time.monotonic(), problem=f"on {self._host}, {problem}", host_fault=True))
+
+    def _end(self, attempt: Attempt, end: Exit) -> None:
+        self._core.ended(attempt, end)
+        if family := self.families.pop(attempt, None):
+            self._finished.append(family)
+            if family.handle is not None:
+                del self._serving[family.handle]
+
+    def outcomes_are_spooled(self) -> None:
+        for family in self._finished:
+            if family.handle is None:
+                tidy_up(family.note, self._folder)
+                remove_files(family.note_path)
+            else:
+                self._pool.give_back(family.handle)
+        self._finished.clear()
+
+    def _hear(self, handle: Handle) -> None:
+        notes = handle.read()
+        if notes is None:
+            self._drop(handle)
+        for note in notes or ():
+            family = self.families[note.attempt]
+            family.note = note
+            if note.stage is Stage.OVER and note.exit is not None:
+                self._end(note.attempt, note.exit)
+            else:
+                self._check_spawned(family)
+
+    def _check_spawned(self, family: Family) -> None:
+        if not family.spawned and family.note.stage in (Stage.RUNNING, Stage.EXITED):
+            family.spawned = True
+            self._core.spawned(family.note.attempt)
+
+    def _drop(self, handle: Handle) -> None:
+        self._selector.unregister(handle.channel)
+        handle.close()
+        if handle in self._pool.idle:
+            self._pool.idle.remove(handle)
+            remove_files(handle.note_path)
+        elif family := self._serving.pop(handle, None):
+            log.warning("the launcher of attempt %s is gone", family.note.attempt)
+            family.handle = None
+        for family in self._finished:
+            family.handle = None if family.handle is handle else family.handle
+
+    def poll(self) -> None:
+        reaped = _reap()
+        for handle in [handle for handle in self._serving if handle.identity[0] in reaped]:
+            self._drop(handle)
+        for handle in self._pool.overdue():
+            self._drop(handle)
+        table = cache(procs.Table)
+        for attempt, family in list(self.families.items()):
+            if family.handle is None:
+                if end := family.poll(reaped, table):
+                    self._end(attempt, end)
+                else:
+                    self._check_spawned(family)
+
+    def signal(self, orders: list[Kill | Freeze]) -> None:
+        table = cache(procs.Table)
+        for order in orders:
+            family = self.families.get(order.attempt)
+            if family is None:
+                continue
+            if isinstance(order, Kill):
+                family.send(order.signal, table())
+            else:
+                family.send(signal.SIGSTOP if order.frozen else signal.SIGCONT, table())
+        last_word = {order.attempt: order.frozen for order in orders if isinstance(order, Freeze)}
+        freezing = [
+            self.families[attempt] for attempt, frozen in last_word.items() if frozen and attempt in self.families
+        ]
+        for _ in range(_FREEZE_PASSES):  # a process may have forked before it was stopped
+            if not freezing:
+                return
+            again, before = procs.Table(), [family.seen for family in freezing]
+            for family in freezing:
+                family.send(signal.SIGSTOP, again)
+            freezing = [family for family, seen in zip(freezing, before, strict=True) if family.seen - seen]
+
+    def measure(self) -> dict[Attempt, Sample]:
+        running = {attempt: family for attempt, family in self.families.items() if family.spawned}
+        table, tasks = cache(procs.Table), self._core.ledger.running
+        return {
+            attempt: family.sample(table(), tasks[attempt].spec.needs.get(MEMORY))
+            for attempt, family in running.items()
+        }
+
+    @property
+    def limits_by_sampling(self) -> bool:
+        return self._cgroups.memory is None and any(
+            MEMORY in task.spec.needs for task in self._core.ledger.running.values()
+        )
+
+    def close(self) -> None:
+        for handle in list(self._pool.idle):
+            self._drop(handle)
+            try:
+                os.waitpid(handle.identity[0], 0)
+            except ChildProcessError:
+                log.debug("launcher %d was reaped before", handle.identity[0])
+
+
+def _reap() -> dict[int, Exit]:
+    """Our children are launchers and, since we are a subreaper, the jobs of launchers that were killed."""
+    reaped = {}
+    try:
+        while (child := os.wait4(-1, os.WNOHANG))[0]:
+            reaped[child[0]] = exit_of(*child[1:])
+    except ChildProcessError:
+        return reaped
+    return reaped

@@ -1,0 +1,88 @@
+"""The keeper's launchers, from the keeper's side."""
+
+import logging
+import os
+import resource
+import socket
+import time
+from dataclasses import dataclass, field
+
+from msgspec import msgpack
+
+from xce.home import remove_files
+from xce.protocol.framing import FrameDecoder
+from xce.worker.keeper import procs
+from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.launcher import Launcher
+from xce.worker.keeper.notes import Note
+
+log = logging.getLogger(__name__)
+
+IDLE_FOR = 30
+_decode_note = msgpack.Decoder(Note).decode
+
+
+@dataclass(slots=True, eq=False)
+class Handle:
+    identity: procs.Identity
+    channel: socket.socket
+    note_path: str
+    note_descriptor: int
+    frames: FrameDecoder = field(default_factory=FrameDecoder)
+    idle_since: float = 0
+
+    def read(self) -> list[Note] | None:
+        """None once the launcher is gone."""
+        try:
+            data = self.channel.recv(1 << 16)
+        except ConnectionResetError:
+            return None
+        return [_decode_note(body) for body in self.frames.feed(data)] if data else None
+
+    def close(self) -> None:
+        self.channel.close()
+        os.close(self.note_descriptor)
+
+
+class Pool:
+    def __init__(self, folder: Folder, host: str) -> None:
+        self.idle: list[Handle] = []  # the longest idle first
+        self._folder, self._host = folder, host
+        self._open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files[1], self._open_files[1]))
+
+    def give_back(self, handle: Handle) -> None:
+        handle.idle_since = time.monotonic()
+        self.idle.append(handle)
+
+    def overdue(self) -> list[Handle]:
+        return [handle for handle in self.idle if time.monotonic() - handle.idle_since > IDLE_FOR]
+
+    def fork(self) -> Handle:
+        path = os.path.join(self._folder.notes, os.urandom(8).hex())
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                pid = os.fork()
+                if pid == 0:
+                    self._become_launcher(theirs, descriptor)
+        except OSError:
+            os.close(descriptor)
+            remove_files(path)
+            raise
+        process = procs.look_up(pid)
+        return Handle((pid, process.started if process else 0), ours, path, descriptor)
+
+    def _become_launcher(self, channel: socket.socket, note_descriptor: int) -> None:
+        try:
+            # It must hold neither the keeper's lock nor another launcher's channel.
+            low, high = sorted((channel.fileno(), note_descriptor))
+            for start, stop in ((3, low), (low + 1, high), (high + 1, self._open_files[1])):
+                os.closerange(start, stop)
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
+            Launcher(channel, note_descriptor, self._folder, self._host).serve()
+            os._exit(0)
+        finally:
+            log.exception("a launcher failed")
+            os._exit(1)

@@ -1,0 +1,98 @@
+"""Processes, as /proc shows them. Within a boot, a process is known by its pid and start time together."""
+
+import ctypes
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
+
+Identity = tuple[int, int]
+
+
+class Process(NamedTuple):
+    pid: int
+    started: int
+    parent: int
+    session: int
+    zombie: bool
+    cpu_ms: int  # with the children that it has waited for
+    memory: int
+
+    @property
+    def identity(self) -> Identity:
+        return self.pid, self.started
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def become_subreaper() -> None:
+    """Orphaned descendants then become our children, so none can slip away by forking twice."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def look_up(pid: int) -> Process | None:
+    try:
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            fields = os.read(descriptor, 2048).rpartition(b")")[2].split()
+        finally:
+            os.close(descriptor)
+    except _GONE:
+        return None
+    cpu_ms = sum(map(int, fields[11:15])) * 1000 // _TICKS_PER_SECOND
+    zombie = fields[0] in b"ZX" and int(fields[17]) <= 1  # a main thread may exit before the others
+    return Process(pid, int(fields[19]), int(fields[1]), int(fields[3]), zombie, cpu_ms, int(fields[21]) * _PAGE_BYTES)
+
+
+def is_alive(identity: Identity) -> bool:
+    process = look_up(identity[0])
+    return process is not None and process.identity == identity and not process.zombie
+
+
+def proportional_memory(process: Process) -> int:
+    """Its share of the pages that it has in common with others. This costs far more than its resident size."""
+    with suppress(*_GONE):
+        for line in Path(f"/proc/{process.pid}/smaps_rollup").read_bytes().splitlines():
+            if line.startswith(b"Pss:"):
+                return int(line.split()[1]) * 1024
+    return 0
+
+
+def send(pids: Iterable[int], signal: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):  # it has exited, or made itself another user's
+            os.kill(pid, signal)
+
+
+class Table:
+    """Every process of the host at one moment."""
+
+    def __init__(self) -> None:
+        found = (look_up(int(name)) for name in os.listdir("/proc") if name.isdigit())
+        self.by_pid = {process.pid: process for process in found if process is not None}
+        self.children: dict[int, list[Process]] = {}
+        for process in self.by_pid.values():
+            self.children.setdefault(process.parent, []).append(process)
+
+    def find(self, identity: Identity) -> Process | None:
+        process = self.by_pid.get(identity[0])
+        return process if process is not None and process.identity == identity else None
+
+    def with_descendants(self, roots: Iterable[Process]) -> list[Process]:
+        """The living ones, each parent before its children."""
+        family: dict[int, Process] = {}
+        unvisited = list(roots)
+        for process in unvisited:
+            if process.pid not in family:
+                family[process.pid] = process
+                unvisited += self.children.get(process.pid, ())
+        return [process for process in family.values() if not process.zombie]

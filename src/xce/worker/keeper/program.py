@@ -1,0 +1,154 @@
+"""Turning a launch into a process: its folder, environment, output files and command."""
+
+import errno
+import os
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+
+from msgspec import msgpack
+
+from xce.model.attempt import Attempt
+from xce.model.resources import SLOTS
+from xce.model.spec import Command, output_paths
+from xce.protocol.daemons import Launch
+from xce.worker.keeper.folder import Folder
+
+_SHELL = b"/bin/sh"
+_HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+class LaunchFailed(Exception):
+    def __init__(self, problem: str, *, host_fault: bool) -> None:
+        super().__init__(problem)
+        self.host_fault = host_fault
+
+
+@contextmanager
+def step(doing: str, path: bytes | str, *, ours: bool = False) -> Iterator[None]:
+    """Trouble with the job's own paths is the job's fault. Otherwise one user's full disk could close every host."""
+    try:
+        yield
+    except OSError as error:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise LaunchFailed(
+            f"cannot {doing} {shown}: {error.strerror}", host_fault=ours or error.errno in _HOST_ERRORS
+        ) from None
+
+
+@lru_cache(maxsize=1)
+def _unpack(command: bytes, environment: bytes) -> tuple[Command, dict[bytes, bytes]]:
+    variables = msgpack.decode(environment, type=dict[bytes, bytes])
+    for inherited in (b"XCE_ARRAY_INDEX", b"XCE_ITEM"):  # from a job that submitted this one
+        variables.pop(inherited, None)
+    return msgpack.decode(command, type=Command), variables
+
+
+def script_path(folder: Folder, attempt: Attempt) -> str:
+    return os.path.join(folder.scripts, str(attempt))
+
+
+class Program:
+    """Prepared in a launcher, which may therefore hang on the job's file systems without harm to others."""
+
+    def __init__(self, launch: Launch, folder: Folder, cleanup: ExitStack) -> None:
+        spec = launch.spec
+        if spec.uid != os.geteuid():
+            raise LaunchFailed(
+                f"this worker runs only the jobs of its own user, not those of {spec.user}", host_fault=True
+            )
+        if not launch.command:
+            raise LaunchFailed("its command was lost when the cluster was restored", host_fault=False)
+        command, variables = _unpack(launch.command, launch.environment)
+        self._environment = _environment(launch, variables)
+        self._argv = _arguments(launch, command, folder)
+        os.umask(spec.umask)
+        with step("enter the folder", spec.cwd):
+            os.chdir(spec.cwd)
+        cleanup.callback(os.chdir, "/")
+        paths = output_paths(spec, launch.attempt.job, launch.attempt.index)
+        opened = {path: _open_output(launch, path, folder, cleanup) for path in dict.fromkeys(paths)}
+        self._redirections = [(os.POSIX_SPAWN_DUP2, opened[path], stream) for stream, path in enumerate(paths, 1)]
+        self._path = self._argv[0]
+        if b"/" not in self._path:
+            found = shutil.which(self._path, path=os.fsdecode(self._environment.get(b"PATH", os.defpath)))
+            if found is None:
+                name = self._path.decode(errors="backslashreplace")
+                raise LaunchFailed(f"cannot run {name}: there is no such command in the job's PATH", host_fault=False)
+            self._path = found
+
+    def spawn(self) -> int:
+        with step("run", self._path):
+            try:
+                return self._spawn(self._path, self._argv)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                return self._spawn(_SHELL, [_SHELL, self._path, *self._argv[1:]])  # no #! line: as a shell would
+
+    def _spawn(self, path: bytes, argv: list[bytes]) -> int:
+        return os.posix_spawn(
+            path,
+            argv,
+            self._environment,
+            file_actions=self._redirections,
+            setsid=True,
+            setsigdef=_IGNORED_HERE,
+            setsigmask=(),
+        )
+
+
+def _environment(launch: Launch, variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    attempt, cpus = launch.attempt, b"%d" % launch.spec.needs.get(SLOTS, 1)
+    environment = {
+        b"OMP_NUM_THREADS": cpus,
+        **variables,
+        b"PWD": launch.spec.cwd,
+        b"XCE_JOB_ID": b"%d" % attempt.job,
+        b"XCE_ATTEMPT": b"%d" % attempt.number,
+        b"XCE_CPUS": cpus,
+        b"XCE_HOSTS": " ".join(launch.allocation.hosts).encode(),
+    }
+    if launch.spec.array is not None:
+        environment[b"XCE_ARRAY_INDEX"] = b"%d" % attempt.index
+    if launch.item is not None:
+        environment[b"XCE_ITEM"] = launch.item
+    return environment
+
+
+def _arguments(launch: Launch, command: Command, folder: Folder) -> list[bytes]:
+    item = launch.item
+    argv = list(command.argv) if item is None else [word.replace(b"{}", item) for word in command.argv]
+    if command.script is None:
+        return argv or [_SHELL, b"-c", item or b""]
+    path = script_path(folder, launch.attempt)
+    with (
+        step("write", path, ours=True),
+        open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o700)) as file,
+    ):
+        file.write(command.script)
+    # Read here and not by the kernel, so that a spool on a file system mounted noexec works.
+    first_line = command.script.partition(b"\n")[0]
+    interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith(b"#!") else []
+    return [*(interpreter or [_SHELL]), os.fsencode(path), *argv]
+
+
+def _open_output(launch: Launch, path: bytes, folder: Folder, cleanup: ExitStack) -> int:
+    spec, attempt = launch.spec, launch.attempt
+    # A rerun appends, and so do elements that share one file.
+    shared = spec.array is not None and path in output_paths(spec, attempt.job, attempt.index + 1)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if shared or attempt.number > 1 else os.O_TRUNC)
+    ours = not os.path.isabs(path)
+    if ours:
+        path = os.path.join(os.fsencode(folder.output), path)
+    with step("write", path, ours=ours):
+        try:
+            descriptor = os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            descriptor = os.open(path, flags, 0o666)
+    cleanup.callback(os.close, descriptor)
+    return descriptor

@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness import Cluster  # noqa: E402
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """An empty XCE_HOME. Afterwards every process is gone, and no daemon may have logged a traceback."""
+    made = Cluster(tmp_path)
+    yield made
+    logs = made.logs()
+    made.close()
+    print(logs[-20_000:])
+    assert "Traceback" not in logs
+
+
+@pytest.fixture
+def personal(cluster):
+    """A running personal cluster with four slots."""
+    cluster.xce("up", "--slots", 4)
+    return cluster
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("XCE_TESTS_MUST_RUN"):
+        report.outcome = "failed"
+    return report
