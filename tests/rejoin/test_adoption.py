@@ -109,6 +109,7 @@ def test_an_attempt_with_a_committed_stop_is_never_adopted_even_if_it_succeeded(
     cores.lose(host)
     host.finish(attempt)
     host.connect()
+    assert "adopted" not in [line.event for line in cores.story(attempt.job)]
     assert cores.state_of(attempt) is state
     assert cores.in_use(host) == {}
 

@@ -7,8 +7,9 @@ import xce.scheduler
 from tests.rejoin.harness import LICENSED, reported
 from xce.model.attempt import Finding, Reason, Status
 from xce.model.facts import Action, Reported, RoundEnded
-from xce.model.job import JobState
+from xce.model.job import Job, JobState
 from xce.protocol.daemons import QueryPage, Update
+from xce.protocol.requests import Dependency, JobRef
 from xce.state import effects, snapshot
 from xce.state.apply import apply_entry
 from xce.state.cluster import State
@@ -133,6 +134,23 @@ def test_a_given_up_attempt_that_is_gone_releases_only_what_it_held(cores, host,
     assert cores.current(first) == second
     assert cores.state.host_used == {"a": {}, "b": {"slots": 1}}
     assert cores.state.shared_used == {"licence": 1}
+
+
+def test_a_report_judges_each_dependency_once_however_many_elements_it_ends(cores, monkeypatch):
+    size = 200
+    host = cores.add_host(slots=size)
+    attempts = cores.start_array(host, size)
+    each = Dependency("done", JobRef(attempts[0].job, ((1, size, 1),)))
+    child = cores.submit(after=(each,))
+    grandchild = cores.submit(after=(Dependency("done", JobRef(child)),))
+    host.disconnect()
+    for attempt in attempts:
+        host.finish(attempt, 7 * (attempt.index == size))
+    judged, judge = [], Job.judge
+    monkeypatch.setattr(Job, "judge", lambda job, leaf: judged.append(leaf) or judge(job, leaf))
+    host.connect()
+    assert cores.story(grandchild)[-1].detail == f"EXIT dependency: job {child} ended EXIT"
+    assert len(judged) == size + 1
 
 
 def test_a_change_is_one_ordinary_event_and_the_same_on_every_copy(cores, host):

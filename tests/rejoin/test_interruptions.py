@@ -27,6 +27,7 @@ def test_a_worker_drops_its_keepers_answer_to_an_earlier_query(cores, host):
     host.connect()
     assert len(host.from_keeper.of(Tell)) == 2
     host.release(host.from_keeper)
+    assert [page.token for page in host.up.of(ReportPage)] == [host.down.of(QueryPage)[0].token]
     assert [outcome.exit_code for outcome in cores.outcomes()] == [7]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from xce.model import facts
 from xce.model.facts import Answer, Entry, Fact, Purged, Requested, Restored
 from xce.model.indices import IndexSet
-from xce.state import control, dispatch, findings, hosts, queues, submission
+from xce.state import control, dispatch, findings, hosts, lifecycle, queues, submission
 from xce.state.cluster import State
 from xce.state.effects import Answered, Effects
 
@@ -27,6 +27,7 @@ def apply(state: State, fact: Fact) -> Effects:
         out.append(Answered(fact.key, state.answers[fact.key]))
     else:
         _EVENTS[type(fact)](state, fact, out)
+    lifecycle.tell_dependants(state, out)
     return out
 
 

@@ -139,23 +139,33 @@ def wait_on(state: State, job: Job, condition: Condition | None, out: Effects) -
         drop(state, job, job.pending | job.held, Reason.DEPENDENCY, left.because, out)
 
 
-def settle(state: State, first: Job, out: Effects) -> None:
-    """Draws the consequences of a change to a job, for it and for all that depend on it."""
-    unsettled = [first]  # a list, not recursion: a chain of dependencies may be any length
-    while unsettled:
-        job = unsettled.pop()
-        limit = job.spec.max_failures
-        if limit is not None and job.failures >= limit and (job.pending or job.held):
-            why = f"the array stopped at its limit of {limit} failed"
-            drop(state, job, job.pending | job.held, Reason.CANCELLED, why, out)
-        if not job.unended and job.ended_at is None:
-            _end_job(state, job, out)
-        if watched := state.dependants.get(job.id):
-            decided = [index for index in watched if (not job.unended if index is None else job.has_ended(index))]
-            for number in sorted({number for index in decided for number in watched[index]}):
-                dependant = state.jobs[number]
-                wait_on(state, dependant, dependant.waiting_on, out)
-                unsettled.append(dependant)
+def settle(state: State, job: Job, out: Effects) -> None:
+    """Draws the consequences of a change for the job itself. Its dependants hear of it from `tell_dependants`."""
+    limit = job.spec.max_failures
+    if limit is not None and job.failures >= limit and (job.pending or job.held):
+        why = f"the array stopped at its limit of {limit} failed"
+        drop(state, job, job.pending | job.held, Reason.CANCELLED, why, out)
+    if not job.unended and job.ended_at is None:
+        _end_job(state, job, out)
+
+
+def tell_dependants(state: State, out: Effects) -> None:
+    """Passes on the ends in `out`. It runs once for a whole fact, which may end hundreds that one job waits for."""
+    told = 0
+    while state.dependants and told < len(out):  # a loop, not recursion: a chain of dependencies may be any length
+        news, told = out[told:], len(out)
+        ends = (effect for effect in news if isinstance(effect, JobEvent) and effect.event == "ended")
+        for number in sorted({number for end in ends for number in _waiting_for(state, end)}):
+            dependant = state.jobs[number]
+            wait_on(state, dependant, dependant.waiting_on, out)
+            settle(state, dependant, out)
+
+
+def _waiting_for(state: State, end: JobEvent) -> list[int]:
+    job, watched = state.jobs[end.job], state.dependants.get(end.job, {})
+    concerned = watched if end.index is None else (end.index, None)
+    decided = (index for index in concerned if (not job.unended if index is None else job.has_ended(index)))
+    return [number for index in decided for number in watched.get(index, ())]
 
 
 def _end_job(state: State, job: Job, out: Effects) -> None:
