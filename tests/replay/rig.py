@@ -187,12 +187,12 @@ class Prompt:
     def __init__(self, path, config=None, **options):
         self._lines = []
         with open_recording(path) as source:
-            self.debugger = Debugger(Player(source, config), self._lines.extend, self._lines.extend, **options)
+            self.debugger = Debugger(Player(source, config), self._lines.extend, self._lines.append, **options)
 
     def __call__(self, command):
         self._lines.clear()
         self.debugger.onecmd(command)
-        return "\n".join(self._lines)
+        return "\n".join(each if isinstance(each, str) else "\n".join(display.aligned(each)) for each in self._lines)
 
     @property
     def round(self):

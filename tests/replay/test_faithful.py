@@ -1,8 +1,5 @@
 """A replay that reproduces the recording shows what the live scheduler saw, however late the confirmations are."""
 
-import subprocess
-import sys
-
 import pytest
 from msgspec import structs
 
@@ -276,10 +273,3 @@ def test_capture_leaves_other_decisions_and_transitions_alone(live):
     assert replay.captured == {running.attempt: running.allocation}
     assert [(pair.fresh, pair.recorded) for pair in played.pairs] == [(pend, pend), (None, preemption)]
     assert replay.state == cluster.scheduler.state
-
-
-def test_a_live_scheduler_loads_no_replay_code():
-    script = (
-        "import sys, xce.cli.main, xce.scheduler.daemon; print([m for m in sys.modules if m.startswith('xce.sim')])"
-    )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"

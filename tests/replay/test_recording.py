@@ -216,7 +216,7 @@ def test_an_export_survives_an_editor_or_a_json_tool(live, tmp_path):
         (3, '"checksum"', '"checksun"', ":3: the Round has an unknown key 'checksun'"),
         (3, '"at"', '"when"', ":3: the Round has no 'at'"),
         (3, '"Dispatch"', '"Despatch"', ":3: there is no type 'Despatch'"),
-        (3, '"revision":0', '"revision":"0"', ":3: Expected `int`, got `str`"),
+        (3, '"revision":0', '"revision":"0"', ":3: Expected `int`, got `str` - at `Dispatch.revision`"),
         (3, '"round":2', '"round":3', ":3: round 2 should come here"),
         (3, '"position":8', '"position":9', ": round 2 contradicts what came before it"),
     ],
@@ -308,3 +308,19 @@ def test_a_disk_that_hangs_holds_up_one_round_and_the_recording_resumes_after_it
     asyncio.run(scenario())
     rounds = [record.round for record in records(cluster.folder) if isinstance(record, Round)]
     assert rounds == [1, cluster.last_round]
+
+
+def test_a_write_that_is_in_hand_when_the_connection_drops_leaves_no_gap(live):
+    cluster = live()
+
+    async def scenario():
+        writer = scribe.Scribe(cluster.archive, cluster.recorder)
+        for _ in range(3):
+            cluster.recorder.round(cluster.scheduler, rig.START, [])
+            storing = asyncio.create_task(writer.store())
+            await asyncio.sleep(0)
+            storing.cancel()
+        await writer.store()
+
+    asyncio.run(scenario())
+    assert list(replayed_totals(cluster.folder)) == [1, 2, 3]

@@ -3,6 +3,7 @@
 import re
 import socket
 
+from xce.cli import sim
 from xce.cli.parsing import Parser, checked, parse_name, parse_resource, whole
 from xce.home import Home, remove_files
 from xce.model.address import format_address, parse_address
@@ -64,15 +65,23 @@ def controller(prog: str, argv: list[str]) -> None:
     run_daemon("controller", ControllerDaemon(home, host, port).run())
 
 
-def scheduler(prog: str, argv: list[str]) -> None:
-    parser = Parser(prog, "Run a scheduler in the foreground.", "xce scheduler")
+def scheduler(prog: str, argv: list[str]) -> int | None:
+    parser = Parser(
+        prog,
+        "Run a scheduler in the foreground, or with -s replay what one recorded.",
+        "xce scheduler\nxce_scheduler -s $XCE_HOME/recording --sim-verify",
+    )
     _add_controller_option(parser)
+    sim.add_replay_options(parser)
     arguments = parser.parse_args(argv)
+    if (status := sim.replay_if_asked(arguments)) is not None:
+        return status
 
     from xce.net.runtime import run_daemon
     from xce.scheduler.daemon import SchedulerDaemon
 
     run_daemon("scheduler", SchedulerDaemon(_home(), default_name(), arguments.controller).run())
+    return None
 
 
 def worker(prog: str, argv: list[str]) -> None:

@@ -37,6 +37,7 @@ CLUSTER: Commands = {
     "queue": ("operate", "close, open, pause or resume a queue"),
     "config": ("config", "check, build, apply or show the configuration"),
     "init": ("cluster", "make a cluster whose daemons you start yourself"),
+    "sim": ("sim", "replay or export what the scheduler recorded"),
 }
 DAEMONS: Commands = {
     "controller": ("daemons", "run a controller"),

@@ -94,6 +94,7 @@ def _replay(path: Path, arguments: Namespace, *, verify: bool, decisions: bool) 
         player = Player(recording, settings)
         try:
             if arguments.interactive:
+                sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
                 debugger = Debugger(player, _print, _complain, verify=verify)
                 debugger.run()
                 mismatched = debugger.mismatched

@@ -47,6 +47,7 @@ class Controller:
         self.pipeline = Pipeline()
         self.feed = Feed(state, tail, self._outbox)
         self.sessions = Sessions(state, term, self.pipeline, self._outbox)
+        self.scheduler_faults: dict[Peer, str | None] = {}
         self._item_lists: dict[str, list[bytes]] = {}
         self._last_tick: float | None = None
         self._last_purge = 0
@@ -85,6 +86,7 @@ class Controller:
             case "scheduler", daemons.Subscribe():
                 self.feed.subscribe(peer, message)
             case "scheduler", daemons.Heartbeat():
+                self.scheduler_faults[peer] = message.fault
                 self._outbox.append(Send(peer, Heartbeat()))
             case _:
                 self._outbox.append(Close(peer, f"a {peer.role} may not send {type(message).__name__}"))
@@ -104,6 +106,7 @@ class Controller:
     def closed(self, peer: Peer) -> None:
         self.sessions.closed(peer)
         self.feed.subscribers.pop(peer, None)
+        self.scheduler_faults.pop(peer, None)
 
     def tick(self, monotonic: float, wall: int) -> None:
         self.sessions.tick(0 if self._last_tick is None else monotonic - self._last_tick)

@@ -154,7 +154,7 @@ class Service:
                 daemons.append(
                     {"role": "worker", "name": name, "pid": session.join.pid, "keeper_pid": session.join.keeper_pid}
                 )
-        faults = list(self._primary.faults.values())
+        faults = [*self._primary.faults.values(), *filter(None, core.scheduler_faults.values())]
         if not core.feed.subscribers:
             faults.append("No scheduler is connected, so no job starts.")
         return {"primary": self._address, "daemons": daemons, "api": None, "faults": faults}

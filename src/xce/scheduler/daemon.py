@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import time
+from pathlib import Path
 
 from msgspec import msgpack
 
@@ -14,7 +15,9 @@ from xce.net import tls
 from xce.net.dial import Dialer, redirected
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import CaughtUp, Redirect, ToScheduler
+from xce.protocol.daemons import CaughtUp, Decisions, Redirect, ToScheduler
+from xce.scheduler.archive import Archive
+from xce.scheduler.scribe import Scribe
 from xce.scheduler.subscriber import RESEND_AFTER, Subscriber
 
 log = logging.getLogger(__name__)
@@ -29,11 +32,14 @@ class SchedulerDaemon:
             home, controllers, tls.context(home, "scheduler", name), msgpack.Decoder(ToScheduler).decode
         )
         self._subscriber = Subscriber(os.getpid())
+        self._scribe = Scribe(Archive(Path(home.recording)), self._subscriber.recorder)
+        self._stepping = asyncio.Lock()
         self._silent_ticks = 0
 
     async def run(self) -> None:
         with self._home.registered("scheduler", self._name):
-            await self._dialer.keep_connected(self._converse)
+            await self._scribe.start()
+            await race(self._dialer.keep_connected(self._converse), self._scribe.recover_forever())
 
     async def _converse(self, link: Link[ToScheduler]) -> None:
         self._subscriber.connected()
@@ -42,6 +48,7 @@ class SchedulerDaemon:
             await race(self._tick(link), self._listen(link))
         finally:
             self._subscriber.disconnected()
+            await self._scribe.store()
 
     async def _listen(self, link: Link[ToScheduler]) -> None:
         while True:
@@ -52,11 +59,11 @@ class SchedulerDaemon:
                     log.info("following %s", self._dialer.address)
                 self._subscriber.receive(message)
             self._silent_ticks = 0
-            self._step(link)
+            await self._step(link)
 
     async def _tick(self, link: Link[ToScheduler]) -> None:
         while True:
-            self._step(link)
+            await self._step(link, store=True)
             await asyncio.sleep(TICK)
             # Counted in ticks, so that a stall of our own is not taken for the controller's silence.
             self._silent_ticks += 1
@@ -65,7 +72,14 @@ class SchedulerDaemon:
             if self._silent_ticks * TICK > config.silence_limit + RESEND_AFTER:
                 raise TimeoutError("it has fallen silent")
 
-    def _step(self, link: Link[ToScheduler]) -> None:
-        for message in self._subscriber.step(now_ms(), time.monotonic()):
-            link.send(message)
-        link.flush()
+    async def _step(self, link: Link[ToScheduler], *, store: bool = False) -> None:
+        """A round that dispatches is stored before anything is sent. Any other can wait for the next tick."""
+        async with self._stepping:
+            if store:
+                self._subscriber.fault = self._scribe.fault
+            messages = self._subscriber.step(now_ms(), time.monotonic())
+            if store or any(isinstance(message, Decisions) for message in messages):
+                await self._scribe.store()
+            for message in messages:
+                link.send(message)
+            link.flush()

@@ -9,7 +9,7 @@ from xce.scheduler.core import Event, Scheduler
 from xce.scheduler.decisions import Decision
 from xce.scheduler.recording import Cause, Opening, Round, encode_frame, encode_opening
 
-SEGMENT_BYTES = MIB  # of rounds. It bounds what a jump to any round costs.
+SEGMENT_BYTES = MIB // 2  # of rounds. It bounds what a jump to any round costs.
 ROUND_BYTES_PER_OPENING_BYTE = 4  # a large state makes segments longer, so that its snapshots stay amortised
 
 

@@ -28,6 +28,7 @@ class Scribe:
         self._archive, self._recorder = archive, recorder
         self._problem: str | None = None
         self._paused = asyncio.Event()
+        self._writing: tuple[asyncio.Future[None], float] | None = None  # with its patience
         # It holds two at most: a call that hangs, and the claim that waits for it.
         self._calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = SimpleQueue()
         threading.Thread(target=self._serve, name="recording", daemon=True).start()  # an executor's would delay exit
@@ -39,39 +40,50 @@ class Scribe:
         return f"Scheduling goes on, but is not being recorded in {self._archive.folder}: {self._problem}."
 
     async def start(self) -> None:
-        if (unused := await self._attempt(self._archive.claim, PATIENCE)) is not None:
-            self._recorder.resume(unused)
+        await self._claim(PATIENCE)
 
     async def recover_forever(self) -> None:
         while True:
             await self._paused.wait()
             await asyncio.sleep(RETRY_AFTER * max(1, self._recorder.opening_bytes / MIB))
             self._paused.clear()
-            if (unused := await self._attempt(self._archive.claim, None)) is not None:
-                self._recorder.resume(unused)
+            await self._claim(None)
 
-    async def store(self) -> None:
-        """When this returns, every round so far is in the file, or `fault` says why not."""
-        if chunks := self._recorder.drain():
-            patience = PATIENCE + sum(len(chunk.data) for chunk in chunks) / SLOWEST_RATE
-            await self._attempt(partial(self._archive.write, chunks), patience)
-            if self._problem and self._recorder.active:
-                self._problem = None
-                log.info("recording again in %s", self._archive.folder)
-
-    async def _attempt(self, call: Callable[[], T], patience: float | None) -> T | None:
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._calls.put((call, done))
+    async def _claim(self, patience: float | None) -> None:
         try:
-            async with asyncio.timeout(patience):
-                return await done
+            self._recorder.resume(await asyncio.wait_for(self._submit(self._archive.claim), patience))
         except (OSError, XceError) as error:
             self._fail(error)
-            return None
-        except asyncio.CancelledError:
-            self._recorder.pause()  # nobody will learn whether it worked
-            self._paused.set()
-            raise
+
+    async def store(self) -> None:
+        """When this returns, every round so far is in the file, or `fault` says why not. It may be cancelled."""
+        await self._finish_writing()
+        if chunks := self._recorder.drain():
+            patience = PATIENCE + sum(len(chunk.data) for chunk in chunks) / SLOWEST_RATE
+            self._writing = self._submit(partial(self._archive.write, chunks)), patience
+            await self._finish_writing()
+
+    async def _finish_writing(self) -> None:
+        if self._writing is None:
+            return
+        done, patience = self._writing
+        await asyncio.wait([done], timeout=patience)  # unlike a plain await, it leaves `done` alone when cancelled
+        self._writing = None
+        try:
+            if done.cancel():
+                raise TimeoutError
+            done.result()
+        except (OSError, XceError) as error:
+            self._fail(error)
+            return
+        if self._problem:
+            self._problem = None
+            log.info("recording again in %s", self._archive.folder)
+
+    def _submit(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._calls.put((call, done))
+        return done
 
     def _fail(self, error: OSError | XceError) -> None:
         problem = getattr(error, "strerror", None) or str(error) or "the disk does not answer"

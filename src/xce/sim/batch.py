@@ -9,7 +9,7 @@ from xce.sim.display import count
 from xce.sim.player import Player
 from xce.sim.replay import Played
 
-Say = Callable[[Iterable[str]], None]
+Say = Callable[[Iterable[display.Line]], None]
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ import inspect
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from datetime import time as time_of_day
@@ -26,7 +26,9 @@ TOPIC_ALIASES = {"job": "jobs", "workers": "worker", "host": "worker", "hosts": 
 
 
 class Debugger(cmd.Cmd):
-    def __init__(self, player: Player, say: batch.Say, complain: batch.Say, *, verify: bool = False) -> None:
+    def __init__(
+        self, player: Player, say: batch.Say, complain: Callable[[str], None], *, verify: bool = False
+    ) -> None:
         super().__init__()
         self.mismatched = False
         self._player, self._say, self._complain, self._verify = player, say, complain, verify
@@ -46,6 +48,7 @@ class Debugger(cmd.Cmd):
                 self._say([self._prompt() + line.strip()])  # so that the output reads as it would at a terminal
                 if self.onecmd(line):
                     break
+                sys.stdout.flush()  # a program at the other end may wait for the answer
 
     def _converse(self) -> None:
         import readline  # importing it is what gives `input` its history and editing
@@ -83,7 +86,7 @@ class Debugger(cmd.Cmd):
                 raise BadInput(f"There is no command '{word}'. {suggest(word, COMMANDS)}")
             return bool(getattr(self, f"do_{name}")(argument))
         except XceError as error:
-            self._complain([str(error)])
+            self._complain(str(error))
             return False
 
     def do_step(self, argument: str) -> None:
@@ -100,7 +103,7 @@ class Debugger(cmd.Cmd):
     def do_continue(self, argument: str) -> None:
         """continue: play on to a breakpoint or the end.
 
-        With --verify it also stops at a mismatch. Ctrl-C stops it after the round in hand."""
+        With --verify it also stops at a mismatch. Ctrl-C stops it between rounds."""
         if argument:
             raise BadInput(f"`continue` takes nothing after it. To go to a round or a time, use `goto {argument}`.")
         with self._interruptible():
@@ -121,10 +124,11 @@ class Debugger(cmd.Cmd):
         self._move(self._player.at_round(played.round - rounds))
 
     def do_goto(self, argument: str) -> None:
-        """goto ROUND|TIME|start|end: go to a round, or to the last round before a time.
+        """goto ROUND|TIME: go to a round, or to the last one before a time.
 
-        A time is local unless it says otherwise: 2030-01-31T02:10, 2030-01-31T02:10:30.5Z, or just 02:10 for the last
-        such time in the recording. Breakpoints are passed over."""
+        A time is like 2030-01-31T02:10:30, or just 02:10 for the last such time in
+        the recording. It is local unless it ends in Z or an offset.
+        `goto start` and `goto end` work too. Breakpoints are passed over."""
         player = self._player
         if argument == "start":
             self._move(Player(player.recording, player.config))
@@ -174,7 +178,7 @@ class Debugger(cmd.Cmd):
         return min(moments, key=lambda moment: (max(first - moment, moment - last, 0), -moment))
 
     def do_break(self, argument: str) -> None:
-        """break job ID: make `continue` stop at each round that has an event or a decision about the job.
+        """break job ID: stop `continue` at each event or decision about the job.
 
         ID is 12, or 12[3] for an element of an array."""
         if not argument:
@@ -195,13 +199,13 @@ class Debugger(cmd.Cmd):
         self.do_info("breaks")
 
     def do_info(self, argument: str) -> None:
-        """info jobs|worker [NAME]|resources|round|breaks: show the cluster as this round left it.
+        """info TOPIC: show jobs, worker [NAME], resources, round or breaks.
 
-        jobs       those that are pending or running, with their allocations
-        worker     what is in use on each host; with a name, also by which jobs
-        resources  what is in use of each shared resource
-        round      this round's events and decisions, again
-        breaks     the breakpoints"""
+        jobs           those that are pending or running, with their allocations
+        worker [NAME]  what is in use on each host, or on one and by which jobs
+        resources      what is in use of each shared resource
+        round          this round's events and decisions, again
+        breaks         the breakpoints"""
         word, *rest = argument.split() or [""]
         topic = TOPIC_ALIASES.get(word.lower(), word.lower())
         if topic not in TOPICS:
@@ -220,7 +224,7 @@ class Debugger(cmd.Cmd):
             self._say(views.jobs(replay) if topic == "jobs" else views.resources(replay))
 
     def do_why(self, argument: str) -> None:
-        """why ID: what keeps the job waiting in this round, in numbers, and who holds what it needs.
+        """why ID: say what the job waits for, and who holds it.
 
         ID is 12, or 12[3] for an element of an array."""
         _, (number, chosen) = _job(argument, "why")
@@ -229,7 +233,7 @@ class Debugger(cmd.Cmd):
     def do_help(self, arg: str) -> None:
         """help [COMMAND]: list the commands, or say more of one."""
         if not arg:
-            self._say(display.table([self._help(name)[0].split(": ", 1) for name in COMMANDS]))
+            self._say(display.aligned([self._help(name)[0].split(": ", 1) for name in COMMANDS]))
         elif (name := ALIASES.get(arg, arg.split()[0])) in COMMANDS:
             self._say(self._help(name))
         else:
@@ -271,7 +275,7 @@ class Debugger(cmd.Cmd):
                 choices = [str(job.id) for job in replay.state.jobs.values() if job.unended]
             case _:
                 choices = []
-        return [f"{display.printable(choice)} " for choice in choices if choice.startswith(text)]
+        return [f"{choice} " for choice in choices if choice.startswith(text)]
 
     def _here(self) -> tuple[Replay, Played]:
         if self._player.replay is None or self._player.played is None:

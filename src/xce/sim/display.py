@@ -1,4 +1,4 @@
-"""A replay in words."""
+"""A replay in words. They hold names that users chose, so whoever prints them must escape control characters."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,18 +14,14 @@ from xce.sim.replay import Pair, Played, Sequel, Turn
 from xce.state import effects
 from xce.state.cluster import State
 
+Table = Sequence[Sequence[str]]  # the first row has the headings
+Line = str | Table
+
 _OPENINGS = {
     "start": "the scheduler started",
     "resync": "the scheduler took a new snapshot from the controller",
     "gap": "the recording resumed",
 }
-
-
-def printable(text: str) -> str:
-    """Users choose names. None may steer the terminal, or begin a line of its own."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def clock(at: int) -> str:
@@ -183,7 +179,10 @@ def mismatch_lines(state: State, played: Played, pair: Pair) -> list[str]:
     for name in recorded | fresh:
         left, right = recorded.get(name, "-"), fresh.get(name, "-")
         rows.append((f"{' ' if left == right else '*'} {name}", left, right))
-    return [f"[sim] MISMATCH {_when(played)} job {subject(state, pair.decision)}", *(f"  {row}" for row in table(rows))]
+    return [
+        f"[sim] MISMATCH {_when(played)} job {subject(state, pair.decision)}",
+        *(f"  {row}" for row in aligned(rows)),
+    ]
 
 
 def _facets(decision: Decision | None) -> dict[str, str]:
@@ -200,7 +199,6 @@ def _facets(decision: Decision | None) -> dict[str, str]:
     return facets | {"how": decision.how, "for job": str(decision.for_job)}
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+def aligned(rows: Table) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

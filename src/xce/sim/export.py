@@ -62,7 +62,8 @@ class Export(Recording):
             if not self._openings or first > next(reversed(self._openings)):
                 self._openings[first] = at, offset, number
         elif not self._openings:
-            self._check_format(number, value)
+            if value.get("type") == "opening":
+                self._record(number, value)  # it says what is wrong
             raise BadInput(f"{self.name}:{number}: {_NOT_AN_EXPORT}")
 
     def time_of(self, segment: int) -> int:

@@ -1,8 +1,9 @@
 """Records as plain JSON values with every field named, and back. XCE's own formats store fields by position."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Struct, inspect
@@ -30,27 +31,24 @@ def to_plain(value: object) -> Any:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
-def from_plain(value: object, kind: type[T]) -> T:
-    try:
-        return msgspec.convert(_positional(value, _type_info(kind)), kind, str_keys=True, builtin_types=(bytes,))
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise Misfit(str(error)) from None
+def from_plain(value: dict[str, object], kind: type[T]) -> T:
+    return cast(T, _build(value, _type_info(kind)))
 
 
-def _positional(value: object, kind: inspect.Type) -> object:
-    """Only reshapes. What does not fit is passed on, for msgspec to refuse."""
+def _build(value: object, kind: inspect.Type) -> object:
+    """Builds the records within a value, innermost first. What does not fit is passed on, for msgspec to refuse."""
     if isinstance(kind, inspect.Metadata):
-        return _positional(value, kind.type)
+        return _build(value, kind.type)
     if isinstance(kind, inspect.UnionType):
-        return None if value is None else _positional(value, _member(value, kind.types))
+        return None if value is None else _build(value, _member(value, kind.types))
     if isinstance(value, dict):
         if isinstance(kind, inspect.StructType):
             return _struct(value, kind)
         if isinstance(kind, inspect.DictType):
-            return {key: _positional(each, kind.value_type) for key, each in value.items()}
+            return {key: _build(each, kind.value_type) for key, each in value.items()}
     elif isinstance(value, list):
         if isinstance(kind, inspect.ListType | inspect.VarTupleType):
-            return [_positional(each, kind.item_type) for each in value]
+            return [_build(each, kind.item_type) for each in value]
     elif isinstance(value, str) and isinstance(kind, inspect.BytesType):
         return value.encode(errors="surrogateescape")
     return value
@@ -68,21 +66,26 @@ def _member(value: object, members: Iterable[inspect.Type]) -> inspect.Type:
 
 
 def _struct(value: dict[str, object], kind: inspect.StructType) -> object:
-    fields = {}
+    what = kind.cls.__name__
+    fields: dict[str, object] = {} if kind.tag is None else {"type": kind.tag}
     for field in kind.fields:
         if field.name in value:
-            fields[field.name] = _positional(value[field.name], field.type)
+            fields[field.name] = _build(value[field.name], field.type)
         elif field.required:
-            raise Misfit(f"the {kind.cls.__name__} has no '{field.name}'")
+            raise Misfit(f"the {what} has no '{field.name}'")
         else:
-            default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-            fields[field.name] = _positional(to_plain(default), field.type)
-    if unknown := value.keys() - fields.keys() - {"type"}:
+            fields[field.name] = (
+                field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+            )
+    if unknown := value.keys() - fields.keys():
         name = min(unknown)
-        raise Misfit(f"the {kind.cls.__name__} has an unknown key '{name[:40]}'. {suggest(name, fields)}")
-    if not kind.array_like:
-        return fields if kind.tag is None else {"type": kind.tag, **fields}
-    return [*fields.values()] if kind.tag is None else [kind.tag, *fields.values()]
+        raise Misfit(f"the {what} has an unknown key '{name[:40]}'. {suggest(name, fields)}")
+    try:
+        shaped = [*fields.values()] if kind.array_like else fields
+        return msgspec.convert(shaped, kind.cls, str_keys=True, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        named = re.sub(r"`\$\[([0-9]+)\]", lambda match: f"`$.{[*fields][int(match[1])]}", str(error))
+        raise Misfit(named.replace("`$", f"`{what}")) from None
 
 
 _type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)

@@ -14,7 +14,7 @@ from xce.model.units import format_duration
 from xce.scheduler.books import Books
 from xce.scheduler.decisions import Dependency, HostsShort, Obstacle, SharedShort
 from xce.sim import display
-from xce.sim.display import count, quantity, table
+from xce.sim.display import Line, count, quantity
 from xce.sim.replay import Played, Replay
 
 Row = tuple[str, str, str, str]  # elements, state, allocation, remark
@@ -23,15 +23,15 @@ HOLDERS_SHOWN = 5
 ELEMENTS_SHOWN = 10
 
 
-def jobs(replay: Replay) -> list[str]:
-    rows = [("JOB", "STATE", "USER", "QUEUE", "NAME", "ALLOCATION", "")]
+def jobs(replay: Replay) -> list[Line]:
+    rows = [("JOB", "STATE", "USER", "QUEUE", "NAME", "ALLOCATION")]
     for job in sorted(replay.state.jobs.values(), key=lambda job: job.id):
         spec = job.spec
         rows += (
-            (name, state, spec.user, spec.queue, spec.name[:24], held, remark)
+            (name, state, spec.user, spec.queue, spec.name[:24], f"{held} {remark}".strip())
             for name, state, held, remark in _unended(replay, job)
         )
-    return table(rows) if len(rows) > 1 else ["No job is pending or running."]
+    return [rows] if len(rows) > 1 else ["No job is pending or running."]
 
 
 def _unended(replay: Replay, job: Job, chosen: IndexSet | None = None) -> Iterator[Row]:
@@ -49,12 +49,12 @@ def _unended(replay: Replay, job: Job, chosen: IndexSet | None = None) -> Iterat
         if attempt not in scheduler.unconfirmed or index not in job.pending:
             continue  # it was held or cancelled meanwhile, and the refusal is on its way
         if attempt in replay.aside:
-            yield name, "PEND", "-", "(its recorded dispatch is kept aside)"
+            yield name, "PEND", "", "(its recorded dispatch is kept aside)"
         else:
             yield name, "RUN", _holding(replay, attempt), "(unconfirmed)"
     for word, indices in (("PEND", job.pending - IndexSet.of(claimed)), ("HELD", job.held)):
         if left := indices if chosen is None else indices & chosen:
-            yield _elements(job, left), word, "-", f"({len(left)} elements)" * (len(left) > 1)
+            yield _elements(job, left), word, "", f"({len(left)} elements)" * (len(left) > 1)
 
 
 def _elements(job: Job, indices: IndexSet) -> str:
@@ -67,11 +67,11 @@ def _holding(replay: Replay, attempt: Attempt) -> str:
         return display.allocation(replay.scheduler.unconfirmed[attempt].allocation)
     held = replay.allocation_of(run)
     text = display.allocation(held) if held else f"{run.allocation.host} unavailable"
-    used = replay.scheduler.usage.get(attempt)
+    used = {name: amount for name, amount in replay.scheduler.usage.get(attempt, {}).items() if amount}
     return f"{text}, measured {display.amounts(used)}" if used else text
 
 
-def workers(replay: Replay, name: str | None = None) -> list[str]:
+def workers(replay: Replay, name: str | None = None) -> list[Line]:
     state, used, aside = replay.state, replay.in_use(), replay.held_back()
     if name is not None and name not in state.hosts:
         raise BadInput(f"There is no host '{name}' in this round. {suggest(name, state.hosts)}")
@@ -87,17 +87,17 @@ def workers(replay: Replay, name: str | None = None) -> list[str]:
         )
         status = ",".join(host.flags) or "ok"
         rows.append([each, status, str(running[each]), totals, display.amounts(aside.hosts.get(each, {})) or "-"])
-    lines = table(rows if replay.aside else [row[:-1] for row in rows])
+    lines: list[Line] = [rows if replay.aside else [row[:-1] for row in rows]]
     if name is not None:
         for attempt in sorted(attempt for attempt, charge in used.charges.items() if name in charge.hosts):
             run = state.runs.get(attempt)
             remark = " (unconfirmed)" if run is None else f" ({run.standing})" * (run.standing is not Standing.CURRENT)
-            lines.append(f"  job {display.element(state, attempt.job, attempt.index)}: {_holding(replay, attempt)}")
-            lines[-1] += remark
+            element = display.element(state, attempt.job, attempt.index)
+            lines.append(f"  job {element}: {_holding(replay, attempt)}{remark}")
     return lines
 
 
-def resources(replay: Replay) -> list[str]:
+def resources(replay: Replay) -> list[Line]:
     used, aside, totals = replay.in_use().shared, replay.held_back().shared, replay.config.shared_resources
     rows = [["RESOURCE", "TOTAL", "IN USE", "FREE", "HELD BACK"]]
     for name in sorted({*totals, *used, *aside}):
@@ -105,7 +105,7 @@ def resources(replay: Replay) -> list[str]:
         rows.append([name, str(total), str(taken), str(max(total - taken - held, 0)), str(held)])
     if len(rows) == 1:
         return ["There are no shared resources. `info worker` shows those of the hosts."]
-    return table(rows if replay.aside else [row[:-1] for row in rows])
+    return [rows if replay.aside else [row[:-1] for row in rows]]
 
 
 def why(replay: Replay, played: Played, number: int, chosen: IndexSet | None = None) -> list[str]:
@@ -128,8 +128,8 @@ def why(replay: Replay, played: Played, number: int, chosen: IndexSet | None = N
         f"Job {number} ({spec.name}) of {spec.user}, in queue {spec.queue}, was submitted {age} before this round."
     ]
     rows = list(_unended(replay, job, chosen))
-    resting = [row for row in rows if row[2] == "-"]
-    active = [row for row in rows if row[2] != "-"]
+    resting = [row for row in rows if not row[2]]
+    active = [row for row in rows if row[2]]
     lines += (f"{name} is {word} on {held} {remark}".rstrip() for name, word, held, remark in active[:ELEMENTS_SHOWN])
     if len(active) > ELEMENTS_SHOWN:
         lines.append(f"{len(active) - ELEMENTS_SHOWN} more are running.")

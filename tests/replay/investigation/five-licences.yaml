@@ -1,0 +1,2 @@
+shared_resources:
+  vcs: 5
