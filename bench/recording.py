@@ -143,19 +143,24 @@ def least_cpu(actions: list[Callable[[], None]]) -> list[float]:
     return [min(times) for times in zip(*([timed(action) for action in actions] for _ in range(5)), strict=True)]
 
 
+def peak_memory(recording: Path, segments: list[int]) -> int:
+    with tempfile.TemporaryDirectory() as part:
+        for first in segments:
+            segment_path(Path(part), first).symlink_to(segment_path(recording, first))
+        return replay_cost(Path(part))[1]
+
+
 def on_a_long_recording(folder: Path, rounds: int) -> list[bool]:
-    long, short = folder / "long", folder / "short"
+    long = folder / "long"
     write_recording(long, rounds)
     segments = list_segments(long)
     if len(segments) < 3:
         raise SystemExit("That is too few rounds to fill two segments.")
-    short.mkdir()
-    for first in segments[: max(len(segments) // 20, 2)]:
-        segment_path(short, first).hardlink_to(segment_path(long, first))
-    (_, small), (cpu, large) = replay_cost(short), replay_cost(long)
+    few, many = segments[:2], segments[: max(len(segments) // 3, 3)]
+    small, large = peak_memory(long, few), peak_memory(long, many)
     size = sum(path.stat().st_size for path in long.iterdir())
-    print(f"{rounds:,} rounds: {size / 2**20:.0f} MiB in {len(segments)} segments, replayed in {cpu:.1f} s of CPU")
-    print(f"peak memory: {large / 1024:.1f} MiB, and {small / 1024:.1f} MiB for {len(list_segments(short))} segments")
+    print(f"{rounds:,} rounds: {size / 2**20:.0f} MiB in {len(segments)} segments")
+    print(f"peak memory: {large / 1024:.1f} MiB for {len(many)} segments, {small / 1024:.1f} MiB for {len(few)}")
 
     worst = segments[-1] - 1  # the last round of a full segment
     by_round, by_time, segment = least_cpu(

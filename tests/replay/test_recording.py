@@ -163,8 +163,18 @@ def test_a_tear_that_the_scheduler_wrote_on_past_is_damage(live, short_segments)
     cluster = busy(live, 20)
     first = segments(cluster)[0]
     os.truncate(first, first.stat().st_size - 1)
-    with pytest.raises(BadInput, match=f"{first} ends in a torn record at byte .* Rounds are lost there"):
+    with pytest.raises(BadInput, match=f"{first} ends in a torn record at byte .* To get past it"):
         output(cluster.folder)
+
+
+def test_the_segments_after_a_damaged_one_can_still_be_reached(live, short_segments):
+    cluster = busy(live, 20)
+    first, after = segments(cluster)[0], recording.list_segments(cluster.folder)[1]
+    first.write_bytes(first.read_bytes().replace(b"opening", b"opened!"))
+    prompt = Prompt(cluster.folder)
+    assert prompt("step").endswith(f"byte 30: a checksum does not match. To get past it, use -i and `goto {after}`.")
+    prompt(f"goto {after}")
+    assert "ends here" in prompt("continue") and prompt.round == cluster.last_round
 
 
 def test_a_format_that_is_too_new_is_refused(live, tmp_path):

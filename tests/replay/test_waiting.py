@@ -58,6 +58,16 @@ def test_numbers_that_move_while_the_obstacle_stands_are_not_told(live):
     assert cluster.round() == []
 
 
+def test_a_job_that_joins_the_wait_is_told_the_numbers_of_its_own_round(live):
+    cluster = live({"h1": 4})
+    cluster.submit(mem=5 * GIB)
+    cluster.submit(mem=4 * GIB)
+    cluster.confirm(running := cluster.round())
+    cluster.measure(running[0].attempt, mem=7 * GIB)
+    job = cluster.submit(mem=4 * GIB)
+    assert obstacles(cluster.round()) == {job: HostsShort(1, "h1", (Shortage("mem", 4 * GIB, 7 * GIB, 8 * GIB),))}
+
+
 def test_the_host_that_comes_nearest_is_named(live):
     cluster = live({"a-tiny": 2, "b-full": 8, "c-nearly": 4})
     cluster.submit(slots=8)

@@ -44,20 +44,27 @@ class Allocator:
             nearest = min(self._open_hosts, key=lambda name: _distance(self._host_shortages(spec.needs, name)))
             yield HostsShort(len(self._open_hosts), nearest, self._host_shortages(spec.needs, nearest))
 
-    def recheck(self, job: Job, said: Lack) -> Lack | None:
-        """What was said of a job that cannot be placed, in today's numbers, if it is still so. It scans no hosts."""
+    def stands(self, job: Job, said: Lack) -> bool:
+        """Whether what was said of a job that cannot be placed is still so. Unlike `obstacles`, it ranks no hosts."""
         if isinstance(said, NoOpenHost):
-            return None if self._open_hosts else NoOpenHost(len(self._state.hosts))
-        found: SharedShort | HostsShort
+            return not self._open_hosts
         if isinstance(said, SharedShort):
-            found = SharedShort(self._shared_shortages(job.spec.shared))
+            capacity, used = self._state.config.shared_resources, self._books.shared
         else:
             host = self._state.hosts.get(said.nearest)
             if host is None or not host.takes_jobs or self._first_fit(job.spec.needs) < len(self._hosts):
-                return None
-            found = HostsShort(len(self._open_hosts), host.name, self._host_shortages(job.spec.needs, host.name))
-        still_short = [shortage.resource for shortage in found.shortages]
-        return found if all(shortage.resource in still_short for shortage in said.shortages) else None
+                return False
+            capacity, used = host.info.capacity, self._books.hosts.get(host.name, {})
+        return not any(fits({each.resource: each.need}, capacity, used) for each in said.shortages)
+
+    def restate(self, job: Job, standing: Lack) -> Lack:
+        """The same obstacle, in the numbers of this round."""
+        if isinstance(standing, NoOpenHost):
+            return NoOpenHost(len(self._state.hosts))
+        if isinstance(standing, SharedShort):
+            return SharedShort(self._shared_shortages(job.spec.shared))
+        shortages = self._host_shortages(job.spec.needs, standing.nearest)
+        return HostsShort(len(self._open_hosts), standing.nearest, shortages)
 
     def _first_fit(self, need: Amounts) -> int:
         key = tuple(need.items())

@@ -16,7 +16,7 @@ from xce.model.facts import Dispatch, Entry
 from xce.model.job import Job
 from xce.model.resources import Allocation, Amounts
 from xce.protocol.daemons import Usage, UsageChanged
-from xce.scheduler.allocator import Allocator
+from xce.scheduler.allocator import Allocator, Lack
 from xce.scheduler.books import Books
 from xce.scheduler.decisions import (
     ArrayCap,
@@ -183,11 +183,11 @@ class Scheduler:
         A job further back waits for the same as the first, so nothing is spent on it until it changes.
         """
         by_shape: dict[Shape, Obstacle] = {}
+        obstacle: Obstacle | None
         for job in blocked:
             changed.discard(job.id)
-            said = self._last_said(job)
-            obstacle = said and self._recheck(job, said, allocator)
-            if obstacle is None:
+            obstacle = self._last_said(job)
+            if obstacle is None or not self._stands(job, obstacle, allocator):
                 obstacle = next(self._shape_obstacles(job, allocator))
                 yield Pend(job.id, job.revision, obstacle)
             by_shape[shape_of(job)] = obstacle
@@ -200,18 +200,19 @@ class Scheduler:
                 if type(own) is not type(said):
                     yield Pend(number, other.revision, own)
             elif said is None or isinstance(said, OwnObstacle):
-                yield Pend(number, other.revision, by_shape[shape_of(other)])
+                obstacle = by_shape[shape_of(other)]
+                if isinstance(obstacle, Lack):
+                    obstacle = allocator.restate(other, obstacle)
+                yield Pend(number, other.revision, obstacle)
 
     def _last_said(self, job: Job) -> Obstacle | None:
         last = self.waiting.get(job.id)
         return last.obstacle if last and last.revision == job.revision else None
 
-    def _recheck(self, job: Job, said: Obstacle, allocator: Allocator) -> Obstacle | None:
-        if isinstance(said, OwnObstacle):
-            return None
-        if isinstance(said, QueuePaused | Backlog):
-            return said if type(self._stoppage(job)) is type(said) else None
-        return None if job.spec.queue in self.state.paused_queues else allocator.recheck(job, said)
+    def _stands(self, job: Job, said: Obstacle, allocator: Allocator) -> bool:
+        if isinstance(said, Lack):
+            return job.spec.queue not in self.state.paused_queues and allocator.stands(job, said)
+        return type(said) is type(self._stoppage(job))
 
     def obstacles(self, job: Job) -> list[Obstacle]:
         """All that keeps the job's next element from being dispatched, as of the last round."""

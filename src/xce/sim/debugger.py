@@ -37,9 +37,10 @@ class Debugger(cmd.Cmd):
         self._repeat = ""
 
     def run(self) -> None:
-        if self._player.peek() is None:
+        recording = self._player.recording
+        if len(recording.segments()) == 1 and self._player.peek() is None:  # with more, `goto` can get past damage
             self._say(batch.notice_lines(self._player))
-            raise self._player.recording.empty()
+            raise recording.empty()
         if sys.stdin.isatty():
             self._converse()
             return

@@ -83,9 +83,9 @@ class Recording(ABC):
             for segment in later:
                 start = segment + 1
                 try:
-                    for record in self.read_segment(segment):
+                    for record in self._read_or_point_past(segment):
                         if isinstance(record, Opening):
-                            yield from self._junction(record, expected, torn)
+                            yield from _junction(record, expected, torn)
                             torn, expected = None, record.round
                         else:
                             expected = record.round + 1
@@ -94,22 +94,32 @@ class Recording(ABC):
                     torn = tear
                 except Gone as gone:
                     yield Notice(str(gone))
-            if expected is None or not self._finished_before(later[-1], expected):
-                break
+            if expected not in self.segments():
+                break  # no segment has begun since the listing, or the last one grew after it was read
         if torn:
             yield Notice(f"{torn} It is still being written, or its writer crashed; all before that is whole.")
 
-    def _finished_before(self, segment: int, expected: int) -> bool:
-        """Whether a segment has begun since the listing, and the one before it did not grow after it was read."""
-        return expected in self.segments() and expected > segment
+    def _read_or_point_past(self, segment: int) -> Iterator[Opening | Round]:
+        try:
+            yield from self.read_segment(segment)
+        except BadInput as error:
+            later = [each for each in self.segments() if each > segment]
+            if isinstance(error, Gone) or not later:
+                raise
+            raise _damaged(error, later[0]) from None
 
-    def _junction(self, opening: Opening, expected: int | None, torn: Torn | None) -> Iterator[Notice]:
-        if torn and opening.cause == "rotation":  # then its writer went on, so no crash tore it
-            raise BadInput(f"{torn} Rounds are lost there; the segments from round {opening.round} replay without it.")
-        if torn:
-            yield Notice(f"{torn} Its writer crashed; all before that is whole.")
-        if expected is not None and opening.round > expected:
-            yield Notice(f"Rounds {expected} to {opening.round - 1} are not in the recording.")
+
+def _junction(opening: Opening, expected: int | None, torn: Torn | None) -> Iterator[Notice]:
+    if torn and opening.cause == "rotation":  # then its writer went on, so no crash tore it
+        raise _damaged(torn, opening.round)
+    if torn:
+        yield Notice(f"{torn} Its writer crashed; all before that is whole.")
+    if expected is not None and opening.round > expected:
+        yield Notice(f"Rounds {expected} to {opening.round - 1} are not in the recording.")
+
+
+def _damaged(error: Exception, next_segment: int) -> BadInput:
+    return BadInput(f"{error} To get past it, use -i and `goto {next_segment}`.")
 
 
 class SegmentFolder(Recording):
