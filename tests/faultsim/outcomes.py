@@ -163,7 +163,7 @@ class Outcomes:
 
     def _cut_loose(self, fact, attempt):
         """The fact is one of the three that let a job move on without its host's word."""
-        if isinstance(fact, facts.HostLost):
+        if isinstance(fact, facts.HostLost) and self._state.jobs[attempt.job].spec.rerun:
             # A primary counts silence in whole ticks, from the one before it last heard.
             return self._silence(fact.host) + TICK >= seconds(self._state.config.lost_after)
         return attempt in self.forgotten or _names(fact, (Action.FORCE_CANCEL,), attempt.job, attempt.index)
