@@ -111,6 +111,23 @@ def test_a_job_that_is_later_seen_running_with_no_allocation_keeps_that_of_its_d
     assert list(replayed_totals(cluster.folder).values()) == [ONE_JOB] * (distance + 2) + [NOTHING]
 
 
+def test_a_captured_allocation_lasts_into_later_segments(live):
+    cluster, _ = confirmed_before_its_dispatch(live, 1, by="adoption")
+    cluster.restart()
+    cluster.round()
+    assert replayed_totals(cluster.folder)[cluster.last_round] == ONE_JOB
+
+
+def test_nothing_is_captured_from_a_preemption(live):
+    cluster = live()
+    cluster.adopt(Attempt(7, 0, 1, 1))
+    cluster.round()
+    preemption = Preempt(Attempt(7, 0, 1, 1), Allocation((Share("h1", {"slots": 2}),)), "requeue", 1000)
+    rewrite(cluster.folder, lambda rounds: rounds[1].decisions.append(preemption))
+    assert replayed_totals(cluster.folder) == {1: NOTHING}
+    assert len(shown(output(cluster.folder), "PREEMPT")) == 1
+
+
 def test_a_dispatch_from_before_a_restore_is_captured_from_an_earlier_segment(live):
     cluster, decision = one_licensed_job(live)
     backup = snapshot.decode(snapshot.encode(cluster.scheduler.state), "the backup")

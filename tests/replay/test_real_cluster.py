@@ -135,18 +135,17 @@ def test_a_round_is_in_the_file_before_its_decisions_are_sent(cluster):
 
 def test_a_recording_holds_no_command_script_environment_or_item(cluster):
     start_site(cluster)
-    (cluster.work / "job.sh").write_text("#!/bin/sh\necho hush-script\n")
-    (cluster.work / "items").write_text("echo hush-item\n")
 
-    def submit_all():
-        for options in (("--", "echo", "hush-argument"), ("job.sh",), ("--each-line", "items")):
-            yield cluster.xce("submit", "--env", "KEY=hush-option", *options, env={"TOKEN": "hush-inherited"}).stdout
+    def submit_all(secret):
+        (cluster.work / "job.sh").write_text(f"#!/bin/sh\necho {secret}\n")
+        (cluster.work / "items").write_text(f"echo {secret}\n")
+        for options in (("--", "echo", secret), ("job.sh",), ("--each-line", "items")):
+            yield cluster.xce("submit", "--env", f"KEY={secret}", *options, env={"TOKEN": secret}).stdout
 
-    jobs = list(submit_all())  # these reach the scheduler in a snapshot, and the next as events
-    cluster.submit("true", "--hold")
+    jobs = list(submit_all("hush-in-the-snapshot"))
     scheduler = cluster.start("scheduler")
     until(lambda: cluster.daemon("scheduler"))
-    cluster.xce("wait", *map(int, [*jobs, *submit_all()]))
+    cluster.xce("wait", *map(int, [*jobs, *submit_all("hush-in-an-event")]))
     stop(scheduler)
     (segment,) = (cluster.home / "recording").iterdir()
     assert b"job.sh" in segment.read_bytes() and b"hush" not in segment.read_bytes()

@@ -243,6 +243,13 @@ def test_a_bad_line_of_an_export_is_named(live, tmp_path, line, old, new, messag
     assert (prompt.round, prompt.running()) == (1, ["1", "2"])
 
 
+def test_an_exported_set_of_indices_must_be_whole(live, tmp_path):
+    exported = export(busy(live).folder, tmp_path / "export.jsonl")
+    exported.write_text(exported.read_text().replace('"bounds":[]', '"bounds":[1]', 1))
+    with pytest.raises(BadInput, match=":1: the bounds of an IndexSet must be ascending pairs"):
+        output(exported)
+
+
 def test_an_export_that_is_cut_short_replays_up_to_the_tear(live, tmp_path):
     cluster = busy(live)
     exported = export(cluster.folder, tmp_path / "export.jsonl")

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, inspect
 
 from xce.model.errors import suggest
+from xce.model.indices import IndexSet
 
 T = TypeVar("T")
 
@@ -82,10 +83,13 @@ def _struct(value: dict[str, object], kind: inspect.StructType) -> object:
         raise Misfit(f"the {what} has an unknown key '{name[:40]}'. {suggest(name, fields)}")
     try:
         shaped = [*fields.values()] if kind.array_like else fields
-        return msgspec.convert(shaped, kind.cls, str_keys=True, builtin_types=(bytes,))
+        record = msgspec.convert(shaped, kind.cls, str_keys=True, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
         named = re.sub(r"`\$\[([0-9]+)\]", lambda match: f"`$.{[*fields][int(match[1])]}", str(error))
         raise Misfit(named.replace("`$", f"`{what}")) from None
+    if isinstance(record, IndexSet) and (len(record.bounds) % 2 or record != IndexSet.of_ranges(record.ranges())):
+        raise Misfit("the bounds of an IndexSet must be ascending pairs that add up to its size")
+    return record
 
 
 _type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
