@@ -60,7 +60,6 @@ class Join(Message, frozen=True):
     generation: int  # the last that it reconciled with; 0 if it never joined
     pid: int = 0
     keeper_pid: int = 0
-    refused_for: float = 0  # seconds since it was first refused
 
 
 class Update(Message, frozen=True):
