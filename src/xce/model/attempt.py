@@ -60,7 +60,8 @@ class Finding(Struct, array_like=True, frozen=True, gc=False):
     def describe(self) -> str:
         status = ""
         if self.signal is not None:
-            status = f"signal {self.signal} ({signal.strsignal(self.signal)})"
+            meaning = signal.strsignal(self.signal) if 0 < self.signal < signal.NSIG else "unknown"
+            status = f"signal {self.signal} ({meaning})"
         elif self.exit_code is not None:
             status = f"exit code {self.exit_code}"
         return "; ".join(part for part in (self.detail, status) if part)

@@ -83,8 +83,12 @@ class Job(Struct, array_like=True, gc=False):
         """The verdict on a dependency on this job, once there is one. An array is DONE if all its elements are."""
         if condition.index is None:
             ended, done = not self.unended, not (self.failed or self.cancelled)
-        else:
-            ended, done = self.has_ended(condition.index), condition.index in self.done
+        elif self.has_ended(condition.index):
+            ended, done = True, condition.index in self.done
+        elif any(condition.index in live for live in (self.pending, self.held, self.running)):
+            return condition
+        else:  # the array was modified between the check of the dependency and its commit
+            return Known(False, f"there is no element {format_job(self.id, condition.index)}")
         if not ended:
             return condition
         met = condition.want == "any" or done == (condition.want == "done")

@@ -30,6 +30,8 @@ def _job_objection(state: State, fact: Dispatch) -> str | None:
         return "the job is not pending"
     if attempt != job.next_attempt(attempt.index, state.generation):
         return "that is not the job's next attempt"
+    if attempt in state.runs:
+        return "a host claims to run that attempt already"
     if fact.revision != job.revision:
         return "the job was modified"
     if job.waiting_on is not None:
