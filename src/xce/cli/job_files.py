@@ -30,6 +30,8 @@ def read_items(path: str) -> list[bytes]:
         raise BadInput(f"{path} has no items: every line is blank or starts with #.")
     if len(items) < len(lines):
         say(f"Left out {count(len(lines) - len(items), 'line')} of {path} starting with #.")
+    if padded := sum(item != item.strip() for item in items):
+        say(f"{path} has {count(padded, 'line')} with blanks at an end. They are kept, as part of the item.")
     return items
 
 

@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import re
 from typing import Any
 
 from xce.cli.job_files import read_items
-from xce.cli.parsing import Parser, checked, parse_resource, parse_text, whole
+from xce.cli.parsing import Parser, checked, parse_label, parse_resource, whole
 from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.errors import BadInput
@@ -24,17 +25,18 @@ _AS_GIVEN = (
     "max_failures",
     "retries",
     "rerun",
+    "cwd",
     "output",
     "error",
 )
 _REPEATABLE = ("resource", "env", "after")
-_NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "mem", "array", "each_line", "cwd")
+_NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "mem", "array", "each_line")
 
 
 def add_job_options(parser: Parser) -> None:
     add = parser.add_argument_group("job options", argument_default=argparse.SUPPRESS).add_argument
-    add("--name", type=checked(parse_text), help="by default the name of the command or script")
-    add("--queue", type=checked(parse_text))
+    add("--name", type=checked(parse_label), help="by default the name of the command or script")
+    add("--queue", type=checked(parse_label))
     add(
         "--priority",
         type=whole(-limits.PRIORITY, limits.PRIORITY),
@@ -88,7 +90,7 @@ def add_job_options(parser: Parser) -> None:
     add("--max-failures", type=whole(1), metavar="N", help="start no more elements once N have failed")
     add("--retries", type=whole(0, 1_000_000), metavar="N", help="run again after a failure, up to N times")
     add("--no-rerun", dest="rerun", action="store_false", help="never start a second time")
-    add("--cwd", type=checked(_path), metavar="FOLDER", help="where it runs (here)")
+    add("--cwd", type=checked(_folder), metavar="FOLDER", help="where it runs (here)")
     add("--env", type=checked(_assignment), action="append", metavar="NAME=VALUE", help="set a variable; repeatable")
     add(
         "--output",
@@ -100,7 +102,7 @@ def add_job_options(parser: Parser) -> None:
 
 
 def _dependency(want: str, text: str) -> list[tuple[str, Ref]]:
-    return [(want, parse_job(part)) for part in ([text] if "[" in text else text.split(","))]
+    return [(want, parse_job(part)) for part in re.split(r",(?![^\[]*\])", text)]  # not the commas of 12[1,3]
 
 
 def _path(text: str) -> bytes:
@@ -108,6 +110,11 @@ def _path(text: str) -> bytes:
     if not 0 < len(path) <= limits.PATH_BYTES:
         raise BadInput(f"a path must have from 1 to {limits.PATH_BYTES} bytes.")
     return path
+
+
+def _folder(text: str) -> bytes:
+    path = _path(text)
+    return path if os.path.isabs(path) else _path(os.fsdecode(os.path.normpath(os.path.join(here(), path))))
 
 
 def _assignment(text: str) -> bytes:
@@ -136,10 +143,6 @@ def to_request(given: Given) -> dict[str, Any]:
     options |= {name: value for name, value in (("array", spans), ("max_running", cap)) if value is not None}
     if "each_line" in given:
         options["items"] = b"\0".join(read_items(given["each_line"]))
-    if "cwd" in given:
-        options["cwd"] = (
-            given["cwd"] if os.path.isabs(given["cwd"]) else os.path.normpath(os.path.join(here(), given["cwd"]))
-        )
     return options
 
 

@@ -56,11 +56,16 @@ def xceadmin() -> None:
 
 
 def xcecd() -> None:
-    _exit_with("xce", {"": DAEMONS}, ["worker", *sys.argv[1:]])
+    _run_daemon("worker")
 
 
 def xce_scheduler() -> None:
-    _exit_with("xce", {"": DAEMONS}, ["scheduler", *sys.argv[1:]])
+    _run_daemon("scheduler")
+
+
+def _run_daemon(name: str) -> None:
+    argv = sys.argv[1:]
+    _exit_with("xce", {"": DAEMONS}, argv if argv == ["--version"] else [name, *argv])
 
 
 def _exit_with(program: str, groups: dict[str, Commands], argv: list[str], example: str = "") -> None:

@@ -68,6 +68,13 @@ def parse_text(text: str) -> str:
     return shown
 
 
+def parse_label(text: str) -> str:
+    """An empty one is most likely a shell variable that was not set."""
+    if not text:
+        raise BadInput("must not be empty.")
+    return parse_text(text)
+
+
 def parse_name(text: str) -> str:
     if not re.fullmatch(limits.IDENTIFIER, text):
         raise BadInput(f"'{text}' is not a valid name: {limits.IDENTIFIER_RULE}.")

@@ -4,9 +4,9 @@ import argparse
 from bisect import bisect_right
 from dataclasses import dataclass, field
 
-from xce.cli.parsing import Parser, checked, parse_text
+from xce.cli.parsing import Parser, checked, parse_label
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, ENDED, Ref, expand
+from xce.client.jobs import ACTIVE, ENDED, Ref, batches, expand
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.ranges import parse_job
 
@@ -17,10 +17,10 @@ def add_selection(parser: Parser, *, name_and_queue: bool = True) -> None:
     )
     add = parser.add_argument_group("selecting jobs").add_argument
     if name_and_queue:
-        add("--name", type=checked(parse_text), help="with this name, in which * and ? are wildcards")
-        add("--queue", type=checked(parse_text), help="in this queue")
+        add("--name", type=checked(parse_label), help="with this name, in which * and ? are wildcards")
+        add("--queue", type=checked(parse_label), help="in this queue")
     add("--state", type=checked(_states), action="extend", default=[], help="in one of these states, such as PEND,HELD")
-    add("--user", type=checked(parse_text), help="of this user")
+    add("--user", type=checked(parse_label), help="of this user")
 
 
 def _states(text: str) -> list[str]:
@@ -48,11 +48,13 @@ class Selection:
 
     def resolve(self, connection: Connection, *, ended: bool) -> list[Ref]:
         """Jobs that are named, or asked for by an ended state, are found whether or not `ended` is set."""
-        if self.named and not self.filters:
+        if self.named and not (self.filters or self.states):
             return self.named
         ended = ended or bool(self.named) or not set(self.states).isdisjoint(ENDED)
         bounds = connection.call("Select", ended=ended, states=self.states, **self.filters)
         if self.named:
+            for batch in batches(self.named):
+                connection.call("Wait", jobs=batch)  # a wrong id is refused, and not just left out
             return [ref for ref in self.named if bisect_right(bounds, ref[0]) % 2]
         return [(job, None) for job in expand(bounds)]
 

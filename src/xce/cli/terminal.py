@@ -71,3 +71,4 @@ def _fit(widths: list[int], flexible: list[int], columns: int) -> None:
             widths.pop()
         else:
             widths[widest] -= max(min(excess, widths[widest] - _NARROWEST) // 8, 1)
+    widths[0] = min(widths[0], columns)

@@ -9,7 +9,7 @@ from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import say
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, progress, rows
+from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, Row, progress, rows
 from xce.home import Home
 from xce.model.errors import XceError
 from xce.model.ranges import format_bounds, format_job, parse_job
@@ -78,14 +78,16 @@ def logs(prog: str, argv: list[str]) -> None:
     arguments = parser.parse_args(argv)
     connection = Connection(Home.find())
     (counts,) = connection.call("Wait", jobs=[arguments.job])
-    several, shown = sum(counts.values()) > 1, set[str]()
+    several, shown = sum(counts.values()) > 1, set[tuple[str, str | None]]()
+    cursors: dict[str, list[Row]] = {}
     for row in rows(connection, [arguments.job], each=arguments.follow):
-        if "indices" in row or (row["output"] in shown and not arguments.follow):
-            continue  # they have never run, or share a file that was shown
+        if "indices" in row or ((row["output"], row["error"]) in shown and not arguments.follow):
+            continue  # they have never run, or share files that were shown
         name = format_job(row["id"], row["index"])
         if several:
             print(f"==> {name} <==", file=sys.stderr, flush=True)
-        output = OutputReader(connection, row["id"], row["index"], follow=arguments.follow)
+        place = cursors.setdefault(row["output"] or name, [{}, {}])
+        output = OutputReader(connection, row["id"], row["index"], follow=arguments.follow, cursors=place)
         try:
             copy_output(output)
         except XceError as error:
@@ -93,7 +95,7 @@ def logs(prog: str, argv: list[str]) -> None:
                 raise
             say(str(error))
         if output.found_an_attempt:
-            shown.add(row["output"] or name)
+            shown.add((row["output"] or name, row["error"]))
     if not shown:
         detail = f": {row['detail']}" if row["detail"] else ""
         say(f"Job {row['id']} has no output, because it has not run{detail}.")

@@ -81,10 +81,14 @@ def progress(connection: Connection, refs: list[Ref], timeout: float | None, eve
 class OutputReader:
     """An element's output, across its attempts and any failover. After an interruption it goes on where it was."""
 
-    def __init__(self, connection: Connection, job: int, index: int | None, *, follow: bool) -> None:
+    def __init__(
+        self, connection: Connection, job: int, index: int | None, *, follow: bool, cursors: list[Row] | None = None
+    ) -> None:
+        """Readers of one file share their `cursors`, so that none repeats what another has read."""
         self._connection, self._name, self._follow = connection, format_job(job, index), follow
         ref = job, None if index is None else [(index, index, 1)]
-        self._request: dict[str, Any] = {"op": "Output", "job": ref, "follow": follow, "after": 0, "cursors": [{}, {}]}
+        self._request: dict[str, Any] = {"op": "Output", "job": ref, "follow": follow, "after": 0}
+        self._request["cursors"] = cursors or [{}, {}]
 
     @property
     def found_an_attempt(self) -> bool:

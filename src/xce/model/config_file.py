@@ -8,7 +8,7 @@ import msgspec
 from msgspec import inspect
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from xce.model import envelope, limits
@@ -21,12 +21,24 @@ BUILT = envelope.Format(b"XCECONF\0", 1, "a built configuration")
 Path = tuple[str, ...]
 
 
+class _AsWritten(RoundTripConstructor):
+    """The model says what is a number. Left to YAML, a queue called 007 would become 7, and 1.10 would become 1.1."""
+
+
+for _tag in ("bool", "int", "float", "timestamp"):
+    _AsWritten.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
 def build(config: Config) -> bytes:
     return BUILT.wrap(msgspec.msgpack.encode(config, order="deterministic"))
 
 
 def schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Config)}
+    document = msgspec.json.schema(Config)
+    for key in document["$defs"]["Config"]["properties"].values():
+        if key.get("pattern") in (DURATION_PATTERN, SIZE_PATTERN):
+            key |= {"type": ["string", "integer"], "minimum": 0, "maximum": 0}  # in YAML a bare 0 is a number
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **document}
 
 
 def to_yaml(settings: object) -> str:
@@ -55,13 +67,17 @@ def parse(data: bytes, source: str) -> Config:
 
 
 def _load_yaml(data: bytes, source: str) -> object:
+    reader = YAML()
+    reader.Constructor = _AsWritten
     try:
-        return YAML().load(data)
+        return reader.load(data)
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
         problem = error.problem or error.context
         if isinstance(error, DuplicateKeyError):
             problem = problem.partition(" with value")[0]
+        elif problem.startswith("but "):
+            problem = f"{error.context}, {problem}"
         elif "'\\t'" in problem:
             problem = "found a tab, but YAML is indented with spaces"
         raise BadInput(f"{source}:{line}: {problem}.") from None
@@ -102,7 +118,7 @@ def _read(value: object, kind: inspect.Type, path: Path) -> object:
         case inspect.VarTupleType():
             if not isinstance(value, list):
                 raise Contradiction(path, "expected a list, such as [a, b].")
-            return [_read(each, kind.item_type, path) for each in value]
+            return sorted({str(_read(each, kind.item_type, path)) for each in value})  # every list is a set of names
     if value is None or isinstance(value, dict | list):
         raise Contradiction(path, "has no value." if value is None else "expected a single value.")
     try:

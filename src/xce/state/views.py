@@ -58,7 +58,7 @@ class Page:
             singles = alike if job.spec.array is None else alike & job.dispatched
             self.rows += (_element(job, index) | fields for index in singles)
             if alike := alike - singles:
-                self.rows.append(_base(job, job.spec) | fields | {"indices": alike.bounds})
+                self.rows.append(_base(job, job.spec) | _common_paths(job) | fields | {"indices": alike.bounds})
             wanted -= indices
         for index in wanted:
             row = _element(job, index)
@@ -159,6 +159,12 @@ def _requests(spec: JobSpec) -> Row:
 def _paths(paths: tuple[bytes, bytes]) -> Row:
     output, error = (path.decode(errors="backslashreplace") if path.startswith(b"/") else None for path in paths)
     return {"output": output, "error": error}
+
+
+def _common_paths(job: Job) -> Row:
+    """Those that do not depend on the index."""
+    one, other = (_paths(output_paths(job.spec, job.id, index)) for index in (0, 1))
+    return {name: path for name, path in one.items() if path == other[name]}
 
 
 def _time(milliseconds: int | None) -> str | None:

@@ -1,0 +1,61 @@
+import errno
+import os
+import pty
+import re
+import termios
+
+from tests.harness import until
+
+COLOUR = re.compile(r"\033\[[0-9;]*m")
+FOREVER = "exec sleep 600"
+
+
+def states(cluster, job):
+    return [row["state"] for row in cluster.json("jobs", job)]
+
+
+def fields(row, names):
+    return tuple(row[name] for name in names.split())
+
+
+def text_of(path):
+    return path.read_text() if path.exists() else ""
+
+
+def await_text(path, text):
+    until(lambda: text in text_of(path), f"{text!r} in {path.name}")
+
+
+class Terminal:
+    """A command whose stdout and stderr are a pseudo-terminal."""
+
+    def __init__(self, cluster, *arguments, columns=80, **variables):
+        self._near, far = pty.openpty()
+        termios.tcsetwinsize(far, (24, columns))
+        variables = {"TERM": "xterm", "NO_COLOR": "", "COLUMNS": str(columns), "PYTHONUTF8": "1"} | variables
+        self.process = cluster.popen(*arguments, stdout=far, stderr=far, env=variables)
+        os.close(far)
+        self._seen = b""
+
+    @property
+    def text(self):
+        return self._seen.decode(errors="replace").replace("\r\n", "\n")
+
+    def _read(self):
+        try:
+            self._seen += os.read(self._near, 65536)
+        except OSError as error:
+            assert error.errno == errno.EIO  # the command has gone
+            return False
+        return True
+
+    def expect(self, text):
+        while text not in COLOUR.sub("", self.text):
+            assert self._read(), self.text
+
+    def finish(self, status=0):
+        while self._read():
+            pass
+        os.close(self._near)
+        assert self.process.wait() == status, self.text
+        return self.text
