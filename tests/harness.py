@@ -55,6 +55,18 @@ class Gate:
         self.path.touch()
 
 
+class Latch:
+    """A gate that costs its jobs nothing while they wait: each blocks on a FIFO until it can read a line."""
+
+    def __init__(self, path):
+        os.mkfifo(path)
+        self.descriptor = os.open(path, os.O_RDWR)
+        self.wait = f"read _ < {shlex.quote(str(path))}"
+
+    def open(self):
+        os.write(self.descriptor, b"\n" * 4096)
+
+
 class Cluster:
     def __init__(self, folder):
         self.home, self.work, self._logs = folder / "home", folder / "work", folder / "logs"
@@ -63,7 +75,7 @@ class Cluster:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("XCE_", "OMP_"))}
         self.env |= {"PATH": f"{BIN}:{os.environ['PATH']}", "XCE_HOME": str(self.home)}
         self.env["XCE_TEST_CLUSTER"] = self._mark = os.urandom(8).hex()  # inherited by all that the test starts
-        self._children = []
+        self._children, self._latches = [], []
 
     # Commands
 
@@ -117,6 +129,25 @@ class Cluster:
 
     def gate(self, name="gate"):
         return Gate(self.work / name)
+
+    def latch(self):
+        self._latches.append(Latch(self.work / f"latch{len(self._latches)}"))
+        return self._latches[-1]
+
+    def lines(self, name):
+        """Those that jobs have written to a file in the working folder so far."""
+        path = self.work / name
+        return path.read_text().split("\n")[:-1] if path.exists() else []
+
+    def await_lines(self, name, count=1):
+        until(lambda: len(self.lines(name)) >= count, f"{count} lines in {name}")
+        return self.lines(name)
+
+    def charged(self):
+        """The slots and shared resources in use, by name. Empty when there are none."""
+        used = {host["name"]: host["slots_used"] for host in self.json("hosts")}
+        used |= {resource["name"]: resource["used"] for resource in self.json("resources")}
+        return {name: amount for name, amount in used.items() if amount}
 
     def configure(self, yaml):
         (self.work / "xce.yaml").write_text(yaml)
@@ -178,6 +209,8 @@ class Cluster:
             return not pids
 
         until(all_gone, "the test's processes to die")
+        for latch in self._latches:
+            os.close(latch.descriptor)
         for child in self._children:
             child.kill()
             child.wait()

@@ -2,21 +2,23 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from xce.controller.core import Controller
 from xce.controller.feed import Tail
+from xce.model.envelope import TooNew
 from xce.model.errors import Damaged
-from xce.model.facts import decode_entry
+from xce.model.facts import Entry, decode_entry
 from xce.state import snapshot
 from xce.state.apply import apply_entry
 from xce.state.cluster import State
 from xce.store.history import History
-from xce.store.log import Log, Unavailable
+from xce.store.log import RESTORE, Log, Unavailable
 
 log = logging.getLogger(__name__)
 
 _POLL = 0.05
-_REMEDY = "Put back a copy of its folder, or move the whole of XCE_HOME away to start afresh."
 
 
 class Standby:
@@ -28,46 +30,67 @@ class Standby:
 
     async def campaign(self, address: str) -> Controller:
         await self._load_snapshot()
-        term, problem = None, ""
+        term, problem, checked = None, "", False
         while True:
             try:
+                # The history is shared with the primary, so what that lacks is left until the takeover.
+                await self._catch_up(beyond=False)
+                if not checked:
+                    await self._check_the_rest()
+                    checked = True
                 if term := term or await self._log.campaign(address):
                     return await self._take_over(term)
                 if (primary := await self._log.primary()) != self.primary:
                     log.info("standing by for %s", primary)
                     self.primary = primary
-                # The history is shared with the primary, so what that lacks is left until the takeover.
-                await self._follow(await self._history.flush(), beyond=False)
             except Unavailable as error:
                 if str(error) != problem:
                     log.error("%s Trying again.", problem := str(error))
             await asyncio.sleep(_POLL)
 
+    async def _check_the_rest(self) -> None:
+        """A campaign writes to the log, and files that are damaged or too new must be left as they are."""
+        position = self._state.position
+        while entries := await self._log.follow(position):
+            for position, data in entries:
+                self._decode(position, data)
+
     async def _take_over(self, term: int) -> Controller:
         self.primary = None
+        await self._catch_up(beyond=True)
+        if term <= self._state.term:
+            raise Damaged(f"{self._log.location} is older than the snapshot. {RESTORE}")
+        return Controller(self._state, term, self._tail)
+
+    async def _catch_up(self, *, beyond: bool) -> None:
+        """Applies the entries that the history has and, once this is the primary, those beyond."""
         archived = await self._history.flush()
         if archived < self._state.position:
-            raise Damaged(f"{self._history.path} ends at entry {archived}, before the snapshot. {_REMEDY}")
-        await self._follow(archived, beyond=True)
-        if self._state.position < archived or term <= self._state.term:
-            raise Damaged(f"{self._log.location} has lost the entries after {self._state.position}. {_REMEDY}")
-        return Controller(self._state, term, self._tail)
+            raise Damaged(f"{self._history.path} ends at entry {archived}, before the snapshot. {RESTORE}")
+        await self._follow(archived, beyond=beyond)
+        if self._state.position < archived:
+            raise Damaged(f"{self._log.location} has lost the entries after {self._state.position}. {RESTORE}")
+
+    def _decode(self, position: int, data: bytes) -> Entry:
+        with _naming_the_remedy():
+            return decode_entry(data, f"Entry {position} of {self._log.location}")
 
     async def _load_snapshot(self) -> None:
         if found := await self._log.load_snapshot():
             source, data = found
-            self._state, self._tail = await asyncio.to_thread(snapshot.decode, data, source), Tail()
+            with _naming_the_remedy():
+                self._state, self._tail = await asyncio.to_thread(snapshot.decode, data, source), Tail()
             self.replayed_bytes = 0
 
     async def _follow(self, archived: int, *, beyond: bool) -> None:
         while (beyond or self._state.position < archived) and (entries := await self._log.follow(self._state.position)):
             for position, data in entries:
-                if position > archived and not beyond:
+                if self._state.position >= archived and not beyond:
                     return
                 if position != self._state.position + 1:
                     await self._bridge_gap(position)
                     break
-                entry = decode_entry(data, f"Entry {position} of {self._log.location}")
+                entry = self._decode(position, data)
                 happened = apply_entry(self._state, entry)
                 self._tail.add(entry)
                 self.replayed_bytes += len(data)
@@ -78,4 +101,14 @@ class Standby:
         reached = self._state.position
         await self._load_snapshot()
         if self._state.position <= reached:
-            raise Damaged(f"{self._log.location} lacks entries {reached + 1} to {next_found - 1}. {_REMEDY}")
+            raise Damaged(f"{self._log.location} lacks entries {reached + 1} to {next_found - 1}. {RESTORE}")
+
+
+@contextmanager
+def _naming_the_remedy() -> Iterator[None]:
+    try:
+        yield
+    except TooNew:
+        raise
+    except Damaged as error:
+        raise Damaged(f"{error} {RESTORE}") from None

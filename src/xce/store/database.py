@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from xce.model.envelope import TooNew
 from xce.model.errors import Damaged
-from xce.store.log import Unavailable
+from xce.store.log import RESTORE, Unavailable
 
 T = TypeVar("T")
 
@@ -31,12 +31,13 @@ class Database:
         except (sqlite3.OperationalError, OSError) as error:
             raise Unavailable(f"{self.path} cannot be used: {error}.") from error
         except sqlite3.DatabaseError as error:
-            raise Damaged(f"{self.path} is damaged: {error}. Put back a copy of its folder.") from error
+            raise Damaged(f"{self.path} is damaged: {error}. {RESTORE}") from error
 
     def _open(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self.path, isolation_level=None, timeout=10)
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found > self._version:
+            connection.close()
             raise TooNew(f"{self.path} has format {found}, but this XCE reads up to {self._version}. Upgrade XCE.")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")

@@ -4,6 +4,8 @@ from typing import Protocol
 
 from xce.model.errors import XceError
 
+RESTORE = "Put back a copy of its folder, or move the whole of XCE_HOME away to start afresh."
+
 
 class Deposed(XceError):
     """Another controller has won a later term."""

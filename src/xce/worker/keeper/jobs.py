@@ -26,6 +26,7 @@ from xce.worker.keeper.pool import Handle, Pool
 log = logging.getLogger(__name__)
 
 _FREEZE_PASSES = 10
+_DEATH_WITHIN = 10  # a process that hangs in the kernel must not keep the host away for ever
 
 
 class Jobs:
@@ -39,22 +40,41 @@ class Jobs:
         self._cgroups = cgroups.discover()
         self._cgroup_prefix = f"xce-{os.urandom(4).hex()}-"
         log.info("%s", self._cgroups.describe())
+        if any(self._cgroups):
+            log.info("their cgroups are named %s*", self._cgroup_prefix)
 
     def inherit(self) -> None:
         """Takes over what an earlier keeper was running."""
+        unknown = []
         for name in os.listdir(self._folder.notes):
             path = os.path.join(self._folder.notes, name)
             note = read_note(path)
-            if note is not None and note.boot_id == self._boot_id and note.attempt in self._core.ledger.running:
-                self.families[note.attempt] = Family(note, path)
-                continue
-            if note is not None and note.boot_id == self._boot_id and note.stage is not Stage.OVER:
-                log.warning("killing attempt %s, which the spool does not know", note.attempt)
-                Family(note, path).send(signal.SIGKILL, procs.Table())
+            if note is not None and (note.boot_id, note.inode) == (self._boot_id, os.stat(path).st_ino):
+                if note.attempt in self._core.ledger.running:
+                    self.families[note.attempt] = Family(note, path)
+                    continue
+                if note.stage is not Stage.OVER:
+                    log.warning("killing attempt %s, which the spool does not know", note.attempt)
+                    unknown.append(Family(note, path))
+                    continue
             remove_files(path)
+        self._kill_unknown(unknown)
         for attempt in self._core.ledger.running.keys() - self.families.keys():
             self._core.ended(attempt, Exit(time.monotonic()))
         self.poll()
+
+    def _kill_unknown(self, families: list[Family]) -> None:
+        """Waits for their deaths, because the controller is about to hand their slots on."""
+        deadline, dying = time.monotonic() + _DEATH_WITHIN, families
+        while dying and time.monotonic() < deadline:
+            table = procs.Table()
+            for family in dying:
+                family.send(signal.SIGKILL, table)
+            dying = [family for family in dying if family.seen]
+            time.sleep(0.01)
+        for family in families:
+            tidy_up(family.note, self._folder)
+            remove_files(family.note_path)
 
     def assign(self, launch: Launch) -> bool:
         """Finds the attempt a launcher, and writes its note. Nothing starts before `start`."""
@@ -66,7 +86,7 @@ class Jobs:
                 self._pool.give_back(forked)
             handle = self._pool.idle[-1]
             groups = cgroups.plan(self._cgroups, f"{self._cgroup_prefix}{attempt}", limited=limited)
-            note = Note(attempt, self._boot_id, handle.identity, groups)
+            note = Note(attempt, self._boot_id, handle.identity, groups, os.fstat(handle.note_descriptor).st_ino)
             write_note(handle.note_descriptor, note)
         except OSError as error:
             self.refuse(attempt, f"cannot start a launcher: {error.strerror}")

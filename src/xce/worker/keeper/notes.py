@@ -32,6 +32,7 @@ class Note(Struct, array_like=True, gc=False):
     boot_id: str
     launcher: Identity
     cgroups: tuple[str, ...]
+    inode: int  # of its own file. A copy of the folder must not lay hands on the original's jobs.
     stage: Stage = Stage.ASSIGNED
     main: Identity | None = None
     exit: Exit | None = None

@@ -115,6 +115,8 @@ class Spool:
             return
         if self._descriptor is not None:
             os.close(self._descriptor)
+        if self.fault is not None:
+            log.info("the spool in %s can be written again", self._folder)
         self._descriptor, self._room, self.fault, self._synced = (
             descriptor,
             max(SEGMENT_BYTES, len(opening)),

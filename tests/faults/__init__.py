@@ -1,0 +1,1 @@
+"""Real processes that are killed, frozen, cut off and given damaged files."""

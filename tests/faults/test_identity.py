@@ -1,0 +1,86 @@
+"""Who may join a cluster, and under which name."""
+
+import shutil
+import socket
+import ssl
+from contextlib import suppress
+
+import pytest
+from msgspec import msgpack
+
+from tests.faults.site import await_log, note_of, outcome
+from tests.harness import PATIENCE, until
+from xce.cli import new_home
+from xce.home import Home
+from xce.model.address import parse_address
+from xce.model.config import Config
+from xce.net import tls
+from xce.protocol.daemons import Subscribe
+from xce.protocol.framing import frame
+from xce.worker.keeper import procs
+
+
+def test_a_second_worker_in_the_same_folder_is_refused(cluster, site):
+    first = cluster.start_worker()
+    assert "already runs" in cluster.xce("worker", "--name", "w1", status=1).stderr
+    assert cluster.daemon("worker")["pid"] == first.pid
+
+
+def test_a_worker_with_a_copied_folder_is_refused_and_leaves_the_firsts_jobs_alone(cluster, site, tmp_path):
+    first, latch = cluster.start_worker(), cluster.latch()
+    job = cluster.submit(f"echo ran >> runs; {latch.wait}; exit 5")
+    process = note_of(cluster, job)[1].main
+    copy = tmp_path / "copy"
+    shutil.copytree(cluster.home, copy, ignore=shutil.ignore_patterns("*.sock", "*.new", "state", "recording"))
+
+    said = cluster.xce("worker", "--name", "w1", env={"XCE_HOME": str(copy)}, status=1).stderr
+    assert "another worker is already called w1" in said
+    mark = f"XCE_HOME={copy}\0".encode()
+    until(lambda: not any(mark in variables for variables in cluster.processes().values()), "its keeper to leave")
+    assert first.log.read_text().count("joined") == 1
+    assert procs.is_alive(process)
+    latch.open()
+    assert outcome(cluster.ended(job)) == ("EXIT", "failed", 5, 1)
+    assert cluster.lines("runs") == ["ran"]
+
+
+def test_a_worker_whose_certificate_names_another_host_is_refused(cluster, site):
+    tls.context(Home(str(cluster.home)), "worker", "w1")
+    shutil.copy(cluster.home / "tls" / "worker-w1.pem", cluster.home / "tls" / "worker-w2.pem")
+    assert "the certificate of w1 cannot speak for w2" in cluster.xce("worker", "--name", "w2", status=1).stderr
+    assert cluster.json("hosts") == []
+
+
+@pytest.fixture
+def other_home(tmp_path):
+    home = Home(str(tmp_path / "other"))
+    with new_home.exclusively(home):
+        new_home.create(home, [], Config())
+    return home
+
+
+def answer_to_subscription(address, context):
+    with socket.create_connection(parse_address(address), PATIENCE) as plain, suppress(ssl.SSLError, ConnectionError):
+        with context.wrap_socket(plain) as connection:
+            connection.sendall(frame(msgpack.encode(Subscribe(0, 0))))
+            return connection.recv(1 << 16)
+    return b""
+
+
+def test_only_a_scheduler_with_this_clusters_certificate_gets_the_feed(cluster, site, other_home):
+    home, (address,) = Home(str(cluster.home)), site.addresses
+    anonymous = ssl.create_default_context(cafile=f"{home.tls}/ca.pem")
+    anonymous.check_hostname = False
+    foreign = tls.context(other_home, "scheduler", "s")
+    foreign.load_verify_locations(f"{home.tls}/ca.pem")  # so that the refusal is the controller's
+
+    assert answer_to_subscription(address, anonymous) == b""
+    assert answer_to_subscription(address, foreign) == b""
+    assert answer_to_subscription(address, tls.context(home, "worker", "w1")) == b""
+    assert b"SnapshotPart" in answer_to_subscription(address, tls.context(home, "scheduler", "s"))
+
+
+def test_a_worker_does_not_trust_another_clusters_controller(cluster, site, other_home):
+    worker = cluster.start("worker", "--controller", site.addresses[0], env={"XCE_HOME": other_home.path})
+    await_log(worker, "certificate verify failed")
+    assert cluster.json("hosts") == []

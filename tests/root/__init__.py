@@ -1,0 +1,1 @@
+"""What needs root: cgroups, mounts and a second user."""
