@@ -22,7 +22,9 @@ from tests.faults.site import (
 from tests.harness import kill, until
 from xce.model.limits import MIB
 from xce.worker.keeper import procs
+from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Stage
+from xce.worker.keeper.strays import Strays
 
 # A child that holds stdout, a daemon that forked twice into a session of its own, and a child deaf to SIGTERM.
 LEAVE_DESCENDANTS = """
@@ -131,7 +133,8 @@ class KeeperCases:
         waits = (f"{first.wait}; exit 7", f"{second.wait}; exit 8", LEAVE_DESCENDANTS + cluster.latch().wait)
         ending, going_on, cancelled = jobs = [cluster.submit(f"echo $XCE_JOB_ID >> runs; {wait}") for wait in waits]
         notes, left = [note_of(cluster, job)[1] for job in jobs], descendants(cluster)
-        until(lambda: cluster.job(cancelled)["peak_memory_bytes"], "the keeper to have seen the job's processes")
+        strays = Strays(Folder(str(cluster.home / "workers" / "w1")))
+        until(lambda: strays.read().get(notes[2].attempt, set()) & set(left), "the keeper to have seen the daemon")
         keeper = keeper_pid(cluster)
 
         freeze(host.pid)  # or it would start another keeper at once

@@ -60,10 +60,13 @@ def other_home(tmp_path):
 
 
 def answer_to_subscription(address, context):
-    with socket.create_connection(parse_address(address), PATIENCE) as plain, suppress(ssl.SSLError, ConnectionError):
-        with context.wrap_socket(plain) as connection:
-            connection.sendall(frame(msgpack.encode(Subscribe(0, 0))))
-            return connection.recv(1 << 16)
+    with (
+        socket.create_connection(parse_address(address), PATIENCE) as plain,
+        suppress(ssl.SSLError, ConnectionError),
+        context.wrap_socket(plain) as connection,
+    ):
+        connection.sendall(frame(msgpack.encode(Subscribe(0, 0))))
+        return connection.recv(1 << 16)
     return b""
 
 

@@ -29,8 +29,8 @@ class Family:
         note = self.note
         launcher = table.find(note.launcher)
         roots = list(table.children.get(launcher.pid, ())) if launcher else []
+        roots += filter(None, map(table.find, self.seen))  # always: the launcher may die while the table is read
         if launcher is None or launcher.zombie:
-            roots += filter(None, map(table.find, self.seen))
             roots += filter(None, map(table.by_pid.get, cgroups.members(note.cgroups)))
             # While a session has a member its number is not reused, so a stranger with that pid means it has none.
             if note.main and (table.find(note.main) or note.main[0] not in table.by_pid):
@@ -39,6 +39,11 @@ class Family:
         found = table.with_descendants(roots)
         self.seen = {process.identity for process in found}
         return found
+
+    def strays(self, table: procs.Table) -> frozenset[procs.Identity]:
+        """The members last seen that have left the job's session, so that its note alone would not lead to them."""
+        session = self.note.main and self.note.main[0]
+        return frozenset(each.identity for each in filter(None, map(table.find, self.seen)) if each.session != session)
 
     def send(self, number: int, table: procs.Table) -> None:
         if number == signal.SIGKILL and self.note.stage < Stage.RUNNING and table.find(self.note.launcher):

@@ -22,6 +22,7 @@ from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.launcher import Order, exit_of, tidy_up
 from xce.worker.keeper.notes import Note, Stage, read_note, write_note
 from xce.worker.keeper.pool import Handle, Pool
+from xce.worker.keeper.strays import Strays
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Jobs:
         self.families: dict[Attempt, Family] = {}
         self._core, self._folder, self._host, self._selector = core, folder, host, selector
         self._pool = Pool(folder, host)
+        self._strays = Strays(folder)
         self._serving: dict[Handle, Family] = {}
         self._finished: list[Family] = []  # their notes must stay until the spool has their outcomes
         self._boot_id = procs.boot_id()
@@ -45,17 +47,18 @@ class Jobs:
 
     def inherit(self) -> None:
         """Takes over what an earlier keeper was running."""
-        unknown = []
+        unknown, strays = [], self._strays.read()
         for name in os.listdir(self._folder.notes):
             path = os.path.join(self._folder.notes, name)
             note = read_note(path)
             if note is not None and (note.boot_id, note.inode) == (self._boot_id, os.stat(path).st_ino):
+                family = Family(note, path, seen=set(strays.get(note.attempt, ())))
                 if note.attempt in self._core.ledger.running:
-                    self.families[note.attempt] = Family(note, path)
+                    self.families[note.attempt] = family
                     continue
                 if note.stage is not Stage.OVER:
                     log.warning("killing attempt %s, which the spool does not know", note.attempt)
-                    unknown.append(Family(note, path))
+                    unknown.append(family)
                     continue
             remove_files(path)
         self._kill_unknown(unknown)
@@ -191,10 +194,12 @@ class Jobs:
     def measure(self) -> dict[Attempt, Sample]:
         running = {attempt: family for attempt, family in self.families.items() if family.spawned}
         table, tasks = cache(procs.Table), self._core.ledger.running
-        return {
+        samples = {
             attempt: family.sample(table(), tasks[attempt].spec.needs.get(MEMORY))
             for attempt, family in running.items()
         }
+        self._strays.keep({attempt: found for attempt, family in running.items() if (found := family.strays(table()))})
+        return samples
 
     @property
     def limits_by_sampling(self) -> bool:
