@@ -35,6 +35,7 @@ class Home:
         self.tls = self._join("tls")
         self.state = self._join("state")
         self.initial_config = self._join("state", "initial-config")
+        self.store_settings = self._join("state", "store.json")  # only a cluster whose log is in etcd has this
         self.recording = self._join("recording")
         self.workers = self._join("workers")
         self.logs = self._join("logs")
@@ -46,10 +47,11 @@ class Home:
         return os.path.join(self.path, *parts)
 
     @classmethod
-    def find(cls) -> "Home":
+    def find(cls, *, for_site: bool = False) -> "Home":
+        """`for_site` is for making a site's home, which root makes where every user will look."""
         if path := os.environ.get("XCE_HOME"):
             return cls(os.path.expanduser(path))
-        if os.path.exists(SITE_HOME):
+        if os.path.exists(SITE_HOME) or (for_site and os.geteuid() == 0):
             return cls(SITE_HOME)
         return cls(os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "xce"))
 
@@ -75,8 +77,11 @@ class Home:
             raise Damaged(f"{self.cluster_file} is not in format {FORMAT}, the one this XCE reads. Upgrade XCE.")
         return Cluster(saved["id"], saved["personal"], saved["controllers"])
 
-    def socket_name(self, controller: Daemon) -> str:
-        return os.path.join(self.run, f"controller-{controller.pid}.sock")
+    def save_cluster(self, cluster: Cluster) -> None:
+        write_durably(self.cluster_file, json.dumps({"format": FORMAT, **cluster._asdict()}).encode(), 0o644)
+
+    def socket_name(self, daemon: Daemon) -> str:
+        return os.path.join(self.run, f"{daemon.role}-{daemon.pid}.sock")
 
     def daemons(self) -> list[Daemon]:
         """A daemon locks its file for as long as it lives, so a reused pid is never mistaken for it."""
@@ -98,6 +103,7 @@ class Home:
         stem = os.path.join(self.run, f"{role}-{daemon.pid}")
         with open(stem + ".new", "w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
+            os.fchmod(file.fileno(), 0o644)  # for `xce status`; in a personal cluster the folder is private
             json.dump(daemon._asdict(), file)
             file.flush()
             os.replace(stem + ".new", stem + ".daemon")
@@ -121,11 +127,12 @@ def remove_files(*paths: str) -> None:
             os.unlink(path)
 
 
-def write_durably(path: str, data: bytes) -> None:
+def write_durably(path: str, data: bytes, mode: int = 0o600) -> None:
     """After a crash the file is either the old one or the whole new one."""
     draft = f"{path}.{os.getpid()}.new"
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            os.fchmod(file.fileno(), mode)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

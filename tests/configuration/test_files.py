@@ -17,6 +17,8 @@ queues:
     normal: {description: "Everyday work", default: True, priority: 040}   # a comment
 shared_resources: {matlab: 2, vcs: 10}
 recording_limit: 0.5 GiB
+operators: ["ada"]
+certificate_lifetime: 720h
 allow_root_jobs: yes\r
 kill_grace: 0:00:10
 lost_after: 120 minutes

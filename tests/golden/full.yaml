@@ -7,6 +7,8 @@ lost_after: 2h
 kill_grace: 10s
 allow_root_jobs: true
 recording_limit: 512M
+operators: [ada]
+certificate_lifetime: 30d
 shared_resources:
   vcs: 10
   matlab: 2

@@ -28,8 +28,11 @@ def init(prog: str, argv: list[str]) -> None:
     parser.add_argument("--controllers", type=checked(parse_addresses), default=[], metavar="HOST:PORT,...")
     parser.add_argument("--config", metavar="FILE", help="its first configuration")
     arguments = parser.parse_args(argv)
-    settings, home = config.load(arguments.config) if arguments.config else Config(), Home.find()
-    with new_home.exclusively(home):
+    settings, home = (
+        config.load(arguments.config) if arguments.config else Config(),
+        Home.find(for_site=bool(arguments.controllers)),
+    )
+    with new_home.exclusively(home, personal=not arguments.controllers):
         if home.exists():
             raise XceError(f"There is a cluster in {home.path} already. For another, set XCE_HOME to a new folder.")
         new_home.create(home, arguments.controllers, settings)

@@ -90,6 +90,7 @@ def modify(prog: str, argv: list[str]) -> int:
     given = {
         name: value for name, value in job_options.given_options(arguments).items() if name not in selection.filters
     }
+    selection.to_control = True
     if not given:
         parser.error("Give an option to change")
     options, connection = job_options.to_request(given), Connection(Home.find())
@@ -104,7 +105,7 @@ def _parser(prog: str, description: str, example: str) -> Parser:
 
 
 def _control(selection: Selection, action: str, done: str, *, ended: bool = False, signal: int = 0) -> int:
-    selection.require()
+    selection.require().to_control = True
     connection = Connection(Home.find())
     refs = selection.resolve_some(connection, ended=ended)
     return _send(connection, selection, refs, done, "Control", action=action, states=selection.states, signal=signal)

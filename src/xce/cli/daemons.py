@@ -1,5 +1,6 @@
 """The commands that run a daemon in the foreground. Each imports only its own daemon."""
 
+import argparse
 import re
 import socket
 
@@ -32,10 +33,18 @@ def _add_controller_option(parser: Parser) -> None:
     )
 
 
-def _home() -> Home:
-    home = Home.find()
+def _add_join_option(parser: Parser) -> None:
+    parser.add_argument("--join", metavar="TOKEN", help="from `xce host invite`; needed only the first time")
+
+
+def _home_and_name(role: str, arguments: argparse.Namespace, listen: str | None = None) -> tuple[Home, str]:
+    from xce.cli import joining
+
+    home, name = Home.find(for_site=bool(arguments.join)), getattr(arguments, "name", None)
+    if arguments.join:
+        name = joining.join(home, arguments.join, role, name, getattr(arguments, "controller", []), listen)
     home.cluster()  # says so if there is none
-    return home
+    return home, name or joining.enrolled_name(home, role) or default_name()
 
 
 def controller(prog: str, argv: list[str]) -> None:
@@ -50,8 +59,12 @@ def controller(prog: str, argv: list[str]) -> None:
         metavar="HOST:PORT",
         help="by default the first free address from `xce init`, or any port on loopback",
     )
-    listen = parser.parse_args(argv).listen
-    home = _home()
+    _add_join_option(parser)
+    arguments = parser.parse_args(argv)
+    listen = arguments.listen
+    if arguments.join and (listen is None or listen[0] in ("0.0.0.0", "::") or not listen[1]):
+        raise BadInput("With --join, give --listen the address at which other machines reach this one.")
+    home, _ = _home_and_name("controller", arguments, listen and format_address(*listen))
     cluster, taken = home.cluster(), {daemon.name for daemon in home.daemons()}
     free = [parse_address(address) for address in cluster.controllers if address not in taken]
     host, port = listen or next(iter(free), ("127.0.0.1", 0))
@@ -72,6 +85,7 @@ def scheduler(prog: str, argv: list[str]) -> int | None:
         "xce scheduler\nxce_scheduler -s $XCE_HOME/recording --sim-verify",
     )
     _add_controller_option(parser)
+    _add_join_option(parser)
     sim.add_replay_options(parser)
     arguments = parser.parse_args(argv)
     if (status := sim.replay_if_asked(arguments)) is not None:
@@ -80,7 +94,7 @@ def scheduler(prog: str, argv: list[str]) -> int | None:
     from xce.net.runtime import run_daemon
     from xce.scheduler.daemon import SchedulerDaemon
 
-    run_daemon("scheduler", SchedulerDaemon(_home(), default_name(), arguments.controller).run())
+    run_daemon("scheduler", SchedulerDaemon(*_home_and_name("scheduler", arguments), arguments.controller).run())
     return None
 
 
@@ -90,7 +104,7 @@ def worker(prog: str, argv: list[str]) -> None:
         "Run a worker in the foreground. Its jobs go on if it is stopped, and are reported when it is back.",
         "xce worker --name big --slots 64 --resource scratch=2",
     )
-    parser.add_argument("--name", type=checked(parse_name), default=default_name(), help="by default the host's name")
+    parser.add_argument("--name", type=checked(parse_name), help="by default the host's name")
     parser.add_argument("--slots", type=whole(0, 1 << 20), metavar="N", help="by default one for each CPU")
     parser.add_argument(
         "--resource",
@@ -101,6 +115,7 @@ def worker(prog: str, argv: list[str]) -> None:
         help="a resource that this host has; repeatable",
     )
     _add_controller_option(parser)
+    _add_join_option(parser)
     arguments = parser.parse_args(argv)
 
     from xce.net.runtime import run_daemon
@@ -108,4 +123,4 @@ def worker(prog: str, argv: list[str]) -> None:
     from xce.worker.machine import discover
 
     info = discover(arguments.slots, dict(arguments.resource))
-    run_daemon("worker", WorkerDaemon(_home(), arguments.name, info, arguments.controller).run())
+    run_daemon("worker", WorkerDaemon(*_home_and_name("worker", arguments), info, arguments.controller).run())

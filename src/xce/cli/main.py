@@ -33,7 +33,7 @@ CLUSTER: Commands = {
     "hosts": ("listing", "list hosts"),
     "queues": ("listing", "list queues"),
     "resources": ("listing", "list shared resources, such as licences"),
-    "host": ("operate", "close, open, lock, unlock or forget a host"),
+    "host": ("operate", "control a host, or invite a new one"),
     "queue": ("operate", "close, open, pause or resume a queue"),
     "config": ("config", "check, build, apply or show the configuration"),
     "init": ("cluster", "make a cluster whose daemons you start yourself"),

@@ -1,14 +1,13 @@
 """Making a cluster's files in XCE_HOME."""
 
 import fcntl
-import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from xce.home import FORMAT, Cluster, Home, write_durably
+from xce.home import Cluster, Home, write_durably
 from xce.model import config_file
 from xce.model.config import Config
 from xce.model.errors import XceError
@@ -20,11 +19,11 @@ _NETWORK_FILE_SYSTEMS = re.compile(
 
 
 @contextmanager
-def exclusively(home: Home) -> Iterator[None]:
+def exclusively(home: Home, *, personal: bool = True) -> Iterator[None]:
     """Of all the commands that make, start or stop this cluster, only one goes on at a time."""
     refuse_network_file_system(home.path, Path("/proc/self/mounts").read_text(errors="replace"))
     try:
-        os.makedirs(home.path, 0o700, exist_ok=True)
+        os.makedirs(home.path, 0o700 if personal else 0o755, exist_ok=True)
         folder = os.open(home.path, os.O_RDONLY)
     except OSError as error:
         raise XceError(
@@ -52,15 +51,21 @@ def create(home: Home, controllers: list[str], config: Config) -> None:
     """Without controllers' addresses the cluster is personal. Call it within `exclusively`."""
     from xce.net import tls  # only a new cluster pays for the import
 
-    if os.stat(home.path).st_uid not in (os.geteuid(), 0):
-        raise XceError(f"{home.path} belongs to another user. Set XCE_HOME to a folder of your own.")
     if os.path.exists(os.path.join(home.state, "log.db")):
         raise XceError(f"{home.state} holds a cluster's state, but {home.cluster_file} is missing. Put it back.")
-    for folder in (home.tls, home.state, home.run, home.logs, home.workers):
-        os.makedirs(folder, exist_ok=True)
-        os.chmod(folder, 0o700)
+    make_folders(home, personal=not controllers)
     cluster = Cluster(os.urandom(8).hex(), personal=not controllers, controllers=controllers)
     tls.create_authority(home, cluster.id)
     write_durably(home.initial_config, config_file.build(config))
     # Last, because this file is what says that there is a cluster.
-    write_durably(home.cluster_file, json.dumps({"format": FORMAT, **cluster._asdict()}).encode())
+    home.save_cluster(cluster)
+
+
+def make_folders(home: Home, *, personal: bool) -> None:
+    if os.stat(home.path).st_uid not in (os.geteuid(), 0):
+        raise XceError(f"{home.path} belongs to another user. Set XCE_HOME to a folder of your own.")
+    # At a site every user must reach the sockets, and a job its own script.
+    shared = {} if personal else {home.run: 0o755, home.workers: 0o711}
+    for folder in (home.tls, home.state, home.run, home.logs, home.workers):
+        os.makedirs(folder, exist_ok=True)
+        os.chmod(folder, shared.get(folder, 0o700))

@@ -1,15 +1,24 @@
 """`xce host` and `xce queue`."""
 
-from xce.cli.parsing import Parser, checked, parse_text
+import os
+import time
+
+from xce.cli.parsing import Parser, checked, parse_name, parse_text
+from xce.cli.terminal import count, say
 from xce.client.connection import Connection
 from xce.home import Home
+from xce.model.members import Role, secret_hash
+from xce.model.units import format_duration, parse_duration, seconds
 
 _HOST_ACTIONS = {
-    "close": "takes no new jobs; those that it runs go on",
-    "open": "is open",
-    "lock": "is locked, and takes no new jobs",
-    "unlock": "is unlocked",
-    "forget": "is forgotten, and all that it held is free",
+    "close": ("start no new jobs on it", "takes no new jobs; those that it runs go on"),
+    "open": ("undo close", "is open"),
+    "lock": ("start no new jobs on it, whether or not it is closed", "is locked, and takes no new jobs"),
+    "unlock": ("undo lock", "is unlocked"),
+    "forget": (
+        "give up a host that will not return: requeue its jobs, and end its --no-rerun ones as lost",
+        "is forgotten, and all that it held is free",
+    ),
 }
 _QUEUE_ACTIONS = {
     "close": "takes no new jobs; those in it go on",
@@ -19,19 +28,68 @@ _QUEUE_ACTIONS = {
 }
 
 
-def host(prog: str, argv: list[str]) -> None:
-    parser = Parser(
-        prog,
-        "close, lock   start no new jobs on the host; open and unlock undo them\n"
-        "forget        for a host that will not return: requeue its jobs, and end its --no-rerun ones as lost",
-        "xce host close node7 --reason 'bad fan'",
-    )
-    parser.add_argument("action", choices=_HOST_ACTIONS)
-    parser.add_argument("name", type=checked(parse_text), metavar="NAME")
-    parser.add_argument("--reason", type=checked(parse_text), default="", help="shown by `xce hosts`")
+def host(prog: str, argv: list[str]) -> int:
+    parser = Parser(prog, "Control a host, or bring in a new one.", "xce host close node7 --reason 'bad fan'")
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def action(name: str, summary: str, options: str = "") -> Parser:
+        example = f"{prog} {name} node7{options}"
+        command = actions.add_parser(name, help=summary, description=f"{summary.capitalize()}.", example=example)
+        command.add_argument("name", type=checked(parse_name if name == "invite" else parse_text), metavar="NAME")
+        return command
+
+    for name, (summary, _) in _HOST_ACTIONS.items():
+        action(name, summary).add_argument(
+            "--reason", type=checked(parse_text), default="", help="shown by `xce hosts`"
+        )
+    drain = action("drain", "close it, and wait until its jobs have ended", " --timeout 2h")
+    drain.add_argument("--reason", type=checked(parse_text), default="draining", help="shown by `xce hosts`")
+    drain.add_argument("--timeout", type=checked(seconds), metavar="DURATION", help="give up after this long")
+    invite = action("invite", "print the one-time token with which another machine joins", " --trusted")
+    invite.add_argument("--trusted", action="store_true", help="users may give commands there, so its root is trusted")
+    invite.add_argument("--role", choices=("worker", "scheduler", "controller"), default="worker")
+    invite.add_argument("--expires", type=checked(parse_duration), default="1h", metavar="DURATION", help="(1h)")
+    action("revoke", "make its certificates and tokens void, and cut it off")
     arguments = parser.parse_args(argv)
-    Connection(Home.find()).write("ControlHost", action=arguments.action, host=arguments.name, reason=arguments.reason)
-    print(f"Host {arguments.name} {_HOST_ACTIONS[arguments.action]}.")
+
+    connection, name = Connection(Home.find()), arguments.name
+    match arguments.action:
+        case "invite":
+            print(_invite(connection, name, arguments.role, arguments.trusted, max(arguments.expires, 1)))
+        case "revoke":
+            connection.write("Revoke", name=name)
+            print(f"Host {name} is cut off. `xce host forget {name}` frees its jobs.")
+        case "drain":
+            connection.write("ControlHost", action="close", host=name, reason=arguments.reason)
+            return _await_idle(connection, name, arguments.timeout)
+        case other:
+            connection.write("ControlHost", action=other, host=name, reason=arguments.reason)
+            print(f"Host {name} {_HOST_ACTIONS[other][1]}.")
+    return 0
+
+
+def _invite(connection: Connection, name: str, role: Role, trusted: bool, valid_for: int) -> str:
+    from xce.net.enrolment import Token
+
+    secret = os.urandom(24)
+    parts = connection.write(
+        "Invite", name=name, role=role, trusted=trusted, secret_hash=secret_hash(secret), valid_for=valid_for
+    )
+    say(f"On {name}, run `xce {role} --join TOKEN` within {format_duration(valid_for)}. The token works once.")
+    return str(Token(name=name, role=role, secret=secret, **parts))
+
+
+def _await_idle(connection: Connection, name: str, timeout: float | None) -> int:
+    began, said = time.monotonic(), 0
+    while busy := sum(host["slots_used"] for host in connection.call("Hosts") if host["name"] == name):
+        if timeout is not None and time.monotonic() - began >= timeout:
+            say(f"Host {name} is closed, but still has {count(busy, 'slot')} in use.")
+            return 1
+        if busy != said:
+            say(f"Host {name} is closed. Waiting for {count(said := busy, 'slot')} to come free.")
+        time.sleep(0.5)
+    print(f"Host {name} is closed and idle.")
+    return 0
 
 
 def queue(prog: str, argv: list[str]) -> None:

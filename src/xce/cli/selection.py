@@ -36,6 +36,7 @@ class Selection:
     named: list[Ref]
     states: list[str]
     filters: dict[str, str] = field(default_factory=dict)
+    to_control: bool = False  # then a user who is no operator selects only among their own jobs
 
     @classmethod
     def of(cls, arguments: argparse.Namespace, keys: tuple[str, ...] = ("name", "queue", "user")) -> "Selection":
@@ -51,7 +52,9 @@ class Selection:
         if self.named and not (self.filters or self.states):
             return self.named
         ended = ended or bool(self.named) or not set(self.states).isdisjoint(ENDED)
-        bounds = connection.call("Select", ended=ended, states=self.states, **self.filters)
+        bounds = connection.call(
+            "Select", ended=ended, states=self.states, controllable=self.to_control and not self.named, **self.filters
+        )
         if self.named:
             for batch in batches(self.named):
                 connection.call("Wait", jobs=batch)  # a wrong id is refused, and not just left out

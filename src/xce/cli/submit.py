@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import resource
 import signal
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from xce.client.connection import Connection, NoPrimary
 from xce.client.jobs import OutputReader, progress, rows
 from xce.home import Home
 from xce.model.errors import BadInput, XceError
+from xce.model.limits import CARRIED_LIMITS
 
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _COULD_NOT_LAUNCH = 127
@@ -108,7 +110,14 @@ def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> dict[str
     options["cwd"] = options.get("cwd") or job_options.here()
     options["environment"] = [b"=".join(variable) for variable in os.environb.items()] + options["environment"]
     umask = os.umask(0o077)
-    return {"options": options, "argv": list(map(os.fsencode, words)), "script": script, "umask": umask}
+    limits = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in CARRIED_LIMITS}
+    return {
+        "options": options,
+        "argv": list(map(os.fsencode, words)),
+        "script": script,
+        "umask": umask,
+        "limits": limits,
+    }
 
 
 def _directives(script: bytes, path: str) -> job_options.Given:

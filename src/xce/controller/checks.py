@@ -13,6 +13,7 @@ from xce.model.conditions import After, AllOf, Condition, Known, simplify
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.indices import IndexSet
 from xce.model.job import Job
+from xce.model.members import Invitation
 from xce.model.ranges import check_spans, format_job
 from xce.model.resources import BUILT_IN, SLOTS, fits, format_amount
 from xce.model.spec import Blobs, Command, JobSpec, digest
@@ -46,6 +47,7 @@ class Caller:
     user: str
     uid: int
     owns_personal_cluster: bool = False
+    operator: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +113,16 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
             if request.queue not in state.config.queues:
                 raise BadInput(queues.no_such_queue(state, request.queue))
             return facts.QueueControlled(key, user, request.action, request.queue)
+        case requests.Invite():
+            if caller.owns_personal_cluster:
+                raise XceError("A personal cluster takes no other machines. Make one with `xce init --controllers`.")
+            invitation = Invitation(request.name, request.role, request.trusted)
+            return facts.Invited(key, user, request.secret_hash, invitation, request.valid_for)
+        case requests.Revoke():
+            known = state.members.keys() | {invitation.name for invitation in state.invitations.values()}
+            if request.name not in known | state.hosts.keys():
+                raise BadInput(f"No machine called '{request.name}' was invited. {suggest(request.name, known)}")
+            return facts.Revoked(key, user, request.name)
 
 
 def warning(state: State, spec: JobSpec) -> str | None:
@@ -133,7 +145,7 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
     for argument in request.argv:
         _check_string(argument, "An argument")
     blobs: Blobs = {}
-    command = _store(blobs, Command(request.argv, request.script), "The command", limits.COMMAND_BYTES)
+    command = _store(blobs, Command(request.argv, request.script, request.limits), "The command", limits.COMMAND_BYTES)
     base = JobSpec(
         name="",
         user=caller.user,

@@ -16,12 +16,15 @@ from xce.model.facts import (
     Configured,
     Controlled,
     Elected,
+    Enrolled,
     Entry,
     HostControlled,
+    Invited,
     Modified,
     Purged,
     QueueControlled,
     Reported,
+    Revoked,
     RoundEnded,
     Submitted,
     Undelivered,
@@ -37,7 +40,9 @@ KEEP_REQUEST_KEYS_MS = 15 * 60_000  # far longer than a command retries
 PURGE_EVERY_MS = 5000
 PURGE_AT_ONCE = 20_000
 
-UserFact = Submitted | Modified | Controlled | Configured | HostControlled | QueueControlled
+UserFact = (
+    Submitted | Modified | Controlled | Configured | HostControlled | QueueControlled | Invited | Enrolled | Revoked
+)
 
 
 class Controller:

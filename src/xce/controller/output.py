@@ -50,7 +50,7 @@ class OutputRelay:
         if source is None:
             return {"read": request.after, "ended": ended}
         try:
-            await self._copy(source, request, client)
+            await self._copy(job, source, request, client)
         except OSError as error:
             log.debug("the output of attempt %s was cut short: %r", source.attempt, error)
             return {"read": request.after, "ended": ended, "unreachable": source.host}
@@ -71,10 +71,12 @@ class OutputRelay:
             return None
         return _Source(ending.finding.attempt, ending.hosts[0], ending.outputs)
 
-    async def _copy(self, source: _Source, request: requests.Output, client: Link[Any]) -> None:
+    async def _copy(self, job: Job, source: _Source, request: requests.Output, client: Link[Any]) -> None:
         patience = max(self._primary.state.config.silence_limit, LONGEST_WAIT)
         token, paths = secrets.token_hex(8), tuple(dict.fromkeys(source.paths))
-        order = OpenOutput(token, source.attempt, paths, request.cursors[: len(paths)], request.follow)
+        order = OpenOutput(
+            token, source.attempt, paths, request.cursors[: len(paths)], request.follow, job.spec.user, job.spec.uid
+        )
         if not self._primary.core.sessions.send(source.host, order):
             raise ConnectionError(f"{source.host} is not connected")
         self._primary.carry_out()

@@ -36,7 +36,7 @@ class Primary:
         self.core, self.state, self.history = core, core.state, history
         self.links: dict[Peer, Link[ToController]] = {}
         self.faults: dict[str, str] = {}
-        self.leading = asyncio.Event()
+        self.leading, self.members_changed = asyncio.Event(), asyncio.Event()
         self._log = store
         self._bytes_since_snapshot, self._snapshot_after = bytes_since_snapshot, SNAPSHOT_AFTER_BYTES
         self._work, self._room, self._snapshot_wanted = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -72,6 +72,8 @@ class Primary:
                     watcher.set()
             elif isinstance(effect, effects.Answered) and (waiter := self._answers.pop(effect.key, None)):
                 waiter.set_result(effect.answer)
+            elif isinstance(effect, effects.MembersChanged):
+                self.members_changed.set()
         self.leading.set()
         self._room.set()
 

@@ -8,8 +8,11 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from xce.controller import checks
+from msgspec import structs
+
+from xce.controller import access, checks
 from xce.controller.checks import Caller, Records
+from xce.controller.membership import Membership
 from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
 from xce.model.errors import BadInput, XceError
@@ -28,17 +31,20 @@ JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
 
 
 class Service:
-    def __init__(self, primary: Primary, address: str) -> None:
+    def __init__(self, primary: Primary, address: str, membership: Membership) -> None:
         self.output = OutputRelay(primary)
         self._primary, self._state, self._history = primary, primary.state, primary.history
-        self._address = address
+        self._address, self._membership = address, membership
 
     async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.Write):
             return await self._write(request, caller)
         records = await self._recall(request)
+        access.authorise(records, caller, request)
         match request:
             case requests.Select():
+                if request.controllable and request.user is None and not caller.operator:
+                    request = structs.replace(request, user=caller.user)
                 return await self._select(request)
             case requests.ListJobs():
                 return await self._list(records, request)
@@ -74,6 +80,10 @@ class Service:
     async def _write(self, request: requests.WriteRequest, caller: Caller) -> object:
         await self._primary.wait_for_room()
         records = await self._recall(request)
+        access.authorise(records, caller, request)
+        if isinstance(request, requests.Invite) and not caller.owns_personal_cluster:
+            self._membership.check_invitation(request.role)
+        request = structs.replace(request, key=f"{caller.uid} {request.key}")  # no user can take another's answer
         # A retry gets its first answer, even if the request would no longer pass the check.
         answer, warning = self._state.answers.get(request.key), None
         if answer is None:
@@ -82,6 +92,8 @@ class Service:
             answer = await self._primary.answer(fact)
         if answer.refusal is not None:
             raise XceError(answer.refusal)
+        if isinstance(request, requests.Invite):
+            return self._membership.token_parts()
         return {"results": answer.results, "warning": warning}
 
     async def _select(self, request: requests.Select) -> list[int]:

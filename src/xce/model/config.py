@@ -47,6 +47,13 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     recording_limit: Annotated[
         Size, Meta(description="The disk space for the scheduler's recording. 0 turns recording off.")
     ] = "1G"
+    operators: Annotated[
+        tuple[Annotated[str, Meta(max_length=256)], ...],
+        Meta(description="Users who may control every job, host and queue, and the configuration."),
+    ] = ()
+    certificate_lifetime: Annotated[
+        Duration, Meta(description="How long a joined machine's certificate lasts. It is renewed halfway.")
+    ] = "90d"
     shared_resources: Annotated[
         dict[Name, Count], Meta(description="Amounts that all hosts draw on, such as licences.")
     ] = {}
@@ -81,6 +88,8 @@ def check(config: Config) -> None:
             raise Contradiction((key,), "must be at least 10ms.")
     if 0 < parse_size(config.recording_limit) < 64 * 1024:
         raise Contradiction(("recording_limit",), "must be at least 64K, or 0 to record nothing.")
+    if parse_duration(config.certificate_lifetime) < 5000:
+        raise Contradiction(("certificate_lifetime",), "must be at least 5s.")
     for name in config.shared_resources:
         if name in BUILT_IN:
             raise Contradiction(("shared_resources", name), "every host has a resource of this name; choose another.")

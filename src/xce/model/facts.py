@@ -12,6 +12,7 @@ from xce.model.config import Config
 from xce.model.host import HostInfo, SessionId
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
+from xce.model.members import Invitation
 from xce.model.resources import Allocation
 from xce.model.spec import Blobs, JobSpec
 
@@ -112,6 +113,21 @@ class QueueControlled(Requested, frozen=True):
     queue: str
 
 
+class Invited(Requested, frozen=True):
+    secret_hash: str
+    invitation: Invitation
+    valid_for: int
+
+
+class Enrolled(Requested, frozen=True):
+    secret_hash: str
+    address: str | None  # a controller's
+
+
+class Revoked(Requested, frozen=True):
+    name: str
+
+
 class Dispatch(_Fact, frozen=True):
     """A scheduler's decision. `apply` accepts or declines it, and every mirror learns which from its own `apply`."""
 
@@ -174,6 +190,9 @@ Fact = (
     | Configured
     | HostControlled
     | QueueControlled
+    | Invited
+    | Enrolled
+    | Revoked
     | Dispatch
     | Undelivered
     | HostJoined
@@ -228,3 +247,4 @@ class Answer(Struct, frozen=True, gc=False):
     at: int
     results: tuple[Result, ...] = ()
     refusal: str | None = None
+    invitation: Invitation | None = None  # the one that an enrolment used

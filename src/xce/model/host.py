@@ -18,6 +18,10 @@ class HostInfo(Struct, array_like=True, frozen=True, gc=False):
     spool_id: str
     type: str = ""
     model: str = ""
+    only_uid: int | None = None  # a worker without root runs only its own user's jobs
+
+    def serves(self, uid: int) -> bool:
+        return self.only_uid in (None, uid)
 
 
 class Contact(StrEnum):

@@ -19,6 +19,9 @@ PRIORITY = 1_000_000
 DURATION_MS = 3650 * 86_400_000
 TARGETS_PER_REQUEST = 1000
 
+# The resource limits that a job takes from its submitter. A login host's others would be far too low for it.
+CARRIED_LIMITS = ("core", "memlock", "nofile", "stack")
+
 # Queues, resources and hosts. Their names end up in file names and certificates.
 IDENTIFIER = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}$"
 IDENTIFIER_RULE = "use up to 63 letters, digits, '_', '.' and '-', and start with neither '.' nor '-'"

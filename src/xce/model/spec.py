@@ -23,6 +23,7 @@ class Command(Struct, array_like=True, frozen=True, gc=False):
 
     argv: tuple[bytes, ...] = ()
     script: bytes | None = None
+    limits: dict[str, int] = {}  # the submitter's soft resource limits; -1 is none
 
 
 class JobSpec(Struct, array_like=True, frozen=True, gc=False):

@@ -21,11 +21,22 @@ _CONNECT_TIMEOUT = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
+async def connect(address: str, tls: ssl.SSLContext, decode: Callable[[bytearray], T]) -> Link[T]:
+    async with asyncio.timeout(_CONNECT_TIMEOUT):
+        reader, writer = await asyncio.open_connection(*parse_address(address), ssl=tls)
+    link = Link(reader, writer, decode)
+    role = identify(writer.get_extra_info("peercert")).role
+    if role != "controller":
+        link.abort()
+        raise ProtocolError(f"its certificate is that of a {role}")
+    return link
+
+
 class Dialer(Generic[T]):
     def __init__(self, home: Home, addresses: list[str], tls: ssl.SSLContext, decode: Callable[[bytearray], T]) -> None:
         """With `addresses`, no other is ever tried: they may be a tunnel that must not be bypassed."""
         self.address = ""
-        self._home, self._given, self._tls, self._decode = home, addresses, tls, decode
+        self._home, self._given, self.tls, self._decode = home, addresses, tls, decode
 
     def _candidates(self) -> list[str]:
         if self._given:
@@ -34,14 +45,18 @@ class Dialer(Generic[T]):
         return list(dict.fromkeys(self._home.cluster().controllers + running_here))
 
     async def connect(self, address: str) -> Link[T]:
-        async with asyncio.timeout(_CONNECT_TIMEOUT):
-            reader, writer = await asyncio.open_connection(*parse_address(address), ssl=self._tls)
-        link = Link(reader, writer, self._decode)
-        role, _ = identify(writer.get_extra_info("peercert"))
-        if role != "controller":
-            link.abort()
-            raise ProtocolError(f"its certificate is that of a {role}")
-        return link
+        return await connect(address, self.tls, self._decode)
+
+    async def learn(self, controllers: tuple[str, ...]) -> None:
+        """Keeps the primary's list of controllers, so that one that joined later is found after a restart too."""
+
+        def save() -> None:
+            cluster = self._home.cluster()
+            if not set(controllers) <= set(cluster.controllers):
+                known = list(dict.fromkeys([*cluster.controllers, *controllers]))
+                self._home.save_cluster(cluster._replace(controllers=known))
+
+        await asyncio.to_thread(save)
 
     async def keep_connected(self, converse: Callable[[Link[T]], Awaitable[None]]) -> None:
         """Tries each controller in turn, for ever. `converse` ends a conversation by raising an OSError."""

@@ -11,6 +11,7 @@ from xce.model import limits
 from xce.protocol.framing import FrameDecoder, ProtocolError, frame
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 UNSENT_BYTES = 2 * limits.FRAME_BYTES  # a peer that falls this far behind is dropped
 
@@ -24,12 +25,18 @@ class Link(Generic[T]):
         writer: asyncio.StreamWriter,
         decode: Callable[[bytearray], T],
         encode: Callable[[Any], bytes] = msgspec.msgpack.encode,
+        largest_frame: int = limits.FRAME_BYTES,
     ) -> None:
         self.writer, self._reader = writer, reader
         self._decode, self._encode = decode, encode
-        self._frames = FrameDecoder()
+        self._frames = FrameDecoder(largest_frame)
         self._received: deque[T] = deque()
         self._unsent: list[bytes] = []
+
+    def recoded(self, decode: Callable[[bytearray], U], encode: Callable[[Any], bytes]) -> "Link[U]":
+        """The same connection in another encoding. The peer must be waiting, so that nothing is half read."""
+        self.flush()
+        return Link(self._reader, self.writer, decode, encode)
 
     async def receive(self) -> T:
         await self.wait_for_more()

@@ -148,6 +148,8 @@ class OpenOutput(Message, frozen=True):
     paths: tuple[bytes, ...]
     cursors: tuple[Cursor, ...]
     follow: bool
+    user: str  # the job's owner, with whose rights the files are read
+    uid: int
 
 
 class OutputOpened(Message, frozen=True):
@@ -162,6 +164,44 @@ class OutputChunk(Message, frozen=True):
 
 class OutputEnd(Message, frozen=True):
     problem: str | None = None
+
+
+# Joining, and commands from other machines. Each of Enrol, Renew and Vouch opens a connection of its own.
+
+
+class Enrol(Message, frozen=True):
+    secret: bytes
+    public_key: bytes
+    address: str | None = None  # where a controller will listen
+
+
+class Renew(Message, frozen=True):
+    pass
+
+
+class Credentials(Message, frozen=True):
+    certificate: bytes
+    controllers: tuple[str, ...]
+    files: dict[str, bytes] = {}  # a controller gets the authority's key and the store's settings instead
+
+
+class Controllers(Message, frozen=True):
+    addresses: tuple[str, ...]
+
+
+class Vouch(Message, frozen=True):
+    """Once this is accepted, the connection carries that user's requests, as a local socket does."""
+
+    user: str
+    uid: int
+
+
+class Accepted(Message, frozen=True):
+    pass
+
+
+class FetchHistory(Message, frozen=True):
+    """From a controller whose history has a gap. The answer is a series of `SnapshotPart`."""
 
 
 # The feed.
@@ -192,7 +232,21 @@ class Decisions(Message, frozen=True):
     decisions: tuple[Dispatch, ...]
 
 
-ToController = Heartbeat | Join | Update | ReportPage | OutputOpened | OutputChunk | OutputEnd | Subscribe | Decisions
+ToController = (
+    Enrol
+    | Renew
+    | Vouch
+    | FetchHistory
+    | Heartbeat
+    | Join
+    | Update
+    | ReportPage
+    | OutputOpened
+    | OutputChunk
+    | OutputEnd
+    | Subscribe
+    | Decisions
+)
 ToWorker = (
     Heartbeat
     | Redirect
@@ -206,5 +260,7 @@ ToWorker = (
     | Signal
     | Acknowledge
     | OpenOutput
+    | Controllers
+    | Accepted
 )
-ToScheduler = Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp
+ToScheduler = Controllers | Refused | Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp

@@ -12,8 +12,8 @@ def frame(body: bytes) -> bytes:
 
 
 class FrameDecoder:
-    def __init__(self) -> None:
-        self._buffer = bytearray()
+    def __init__(self, limit: int = limits.FRAME_BYTES) -> None:
+        self._buffer, self._limit = bytearray(), limit
 
     def feed(self, data: bytes) -> list[bytearray]:
         """The frames that `data` completes."""
@@ -22,8 +22,8 @@ class FrameDecoder:
         frames, start = [], 0
         while len(buffer) - start >= 4:
             size = int.from_bytes(buffer[start : start + 4], "big")
-            if size > limits.FRAME_BYTES:
-                raise ProtocolError(f"a frame of {size} bytes is over the limit of {limits.FRAME_BYTES}")
+            if size > self._limit:
+                raise ProtocolError(f"a frame of {size} bytes is over the limit of {self._limit}")
             if len(buffer) - start - 4 < size:
                 break
             frames.append(buffer[start + 4 : start + 4 + size])

@@ -13,6 +13,7 @@ from xce.model.conditions import Want
 from xce.model.config import Config
 from xce.model.facts import Action, HostAction, QueueAction
 from xce.model.job import JobState
+from xce.model.members import Role
 from xce.model.ranges import Span
 from xce.protocol.daemons import Cursor
 
@@ -74,6 +75,7 @@ class Submit(Write, frozen=True):
     script: bytes | None = None
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     attached: bool = False
+    limits: dict[Text, Annotated[int, Meta(ge=-1, le=2**63 - 1)]] = {}
 
 
 class Modify(Write, frozen=True):
@@ -103,10 +105,25 @@ class ControlQueue(Write, frozen=True):
     queue: Text
 
 
+class Invite(Write, frozen=True):
+    """The command makes the secret, so that a retry gives the same token."""
+
+    name: Annotated[str, Meta(pattern=limits.IDENTIFIER)]
+    role: Role
+    trusted: bool
+    secret_hash: Text
+    valid_for: Annotated[int, Meta(ge=1, le=limits.DURATION_MS)]
+
+
+class Revoke(Write, frozen=True):
+    name: Text
+
+
 class Select(_Request, frozen=True):
     """The ids of the jobs that match, as ranges."""
 
     ended: bool = False
+    controllable: bool = False  # only those that the caller may control
     name: Text | None = None  # a glob
     queue: Text | None = None
     user: Text | None = None
@@ -162,5 +179,5 @@ class ShowConfig(_Request, frozen=True):
     pass
 
 
-WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue
+WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue | Invite | Revoke
 Request = WriteRequest | Select | ListJobs | Wait | Story | Output | Status | Hosts | Queues | Resources | ShowConfig

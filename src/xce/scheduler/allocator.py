@@ -11,8 +11,24 @@ from xce.state.cluster import State
 Lack = SharedShort | HostsShort | NoOpenHost
 
 
+class OpenHosts:
+    """The hosts that take jobs, by name. A worker without root takes only its own user's."""
+
+    def __init__(self, state: State) -> None:
+        hosts = sorted((name, host.info) for name, host in state.hosts.items() if host.takes_jobs)
+        owners = {None, *(info.only_uid for _, info in hosts)}
+        self.by_owner = {uid: [name for name, info in hosts if info.only_uid in (None, uid)] for uid in owners}
+
+    def owner(self, job: Job) -> int | None:
+        """None stands for every user who has no worker of their own."""
+        return job.spec.uid if job.spec.uid in self.by_owner else None
+
+
 class Allocator:
-    """Serves one round. Within a round the books only fill, so a host that was too full for a need stays so."""
+    """Serves one round, with the open hosts that will run its callers' jobs.
+
+    Within a round the books only fill, so a host that was too full for a need stays so.
+    """
 
     def __init__(self, state: State, books: Books, hosts: list[str]) -> None:
         self._state, self._books = state, books

@@ -4,7 +4,8 @@ A round is a function of the time, the events and the `Memory`. Everything else 
 again from those, and nothing reads a clock or depends on hash order. That is what makes a recording replay exactly.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Self
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ from xce.model.facts import Dispatch, Entry
 from xce.model.job import Job
 from xce.model.resources import Allocation, Amounts
 from xce.protocol.daemons import Usage, UsageChanged
-from xce.scheduler.allocator import Allocator, Lack
+from xce.scheduler.allocator import Allocator, Lack, OpenHosts
 from xce.scheduler.books import Books
 from xce.scheduler.decisions import (
     ArrayCap,
@@ -60,7 +61,7 @@ class Scheduler:
         self._now = 0
         self._not_before: SortedSet[tuple[int, int]] = SortedSet()
         self._changed_jobs = set(state.jobs)
-        self._open_hosts: list[str] | None = None
+        self._open_hosts: OpenHosts | None = None
         for attempt in state.runs:
             self._post(attempt)
 
@@ -122,10 +123,10 @@ class Scheduler:
 
     def decide(self, now: int) -> list[Decision]:
         changed = self.refile(now)
-        allocator = self._allocator()
+        allocator_for = self._allocators()
         decisions: list[Decision] = []
-        blocked = [job for job in self.picker.pick() if not self._dispatch(job, allocator, decisions)]
-        decisions += self._explain(blocked, changed | self._changed_jobs, allocator)
+        blocked = [job for job in self.picker.pick() if not self._dispatch(job, allocator_for(job), decisions)]
+        decisions += self._explain(blocked, changed | self._changed_jobs, allocator_for)
         return decisions
 
     def remember(self, decisions: Iterable[Decision]) -> None:
@@ -158,10 +159,10 @@ class Scheduler:
                 self.picker.offer(job)
         return changed
 
-    def _allocator(self) -> Allocator:
-        if self._open_hosts is None:
-            self._open_hosts = sorted(name for name, host in self.state.hosts.items() if host.takes_jobs)
-        return Allocator(self.state, self.books, self._open_hosts)
+    def _allocators(self) -> Callable[[Job], Allocator]:
+        hosts = self._open_hosts = self._open_hosts or OpenHosts(self.state)
+        for_owner = cache(lambda owner: Allocator(self.state, self.books, hosts.by_owner[owner]))
+        return lambda job: for_owner(hosts.owner(job))
 
     def _dispatch(self, job: Job, allocator: Allocator, decisions: list[Decision]) -> bool:
         """Places what it can of the job, and returns whether the picker is done with it."""
@@ -177,7 +178,9 @@ class Scheduler:
                 return True
         return False
 
-    def _explain(self, blocked: list[Job], changed: set[int], allocator: Allocator) -> Iterator[Pend]:
+    def _explain(
+        self, blocked: list[Job], changed: set[int], allocator_for: Callable[[Job], Allocator]
+    ) -> Iterator[Pend]:
         """PEND for the first of each shape when its obstacle is another, and for any other job when it starts to wait.
 
         A job further back waits for the same as the first, so nothing is spent on it until it changes.
@@ -186,7 +189,7 @@ class Scheduler:
         obstacle: Obstacle | None
         for job in blocked:
             changed.discard(job.id)
-            obstacle = self._last_said(job)
+            obstacle, allocator = self._last_said(job), allocator_for(job)
             if obstacle is None or not self._stands(job, obstacle, allocator):
                 obstacle = next(self._shape_obstacles(job, allocator))
                 yield Pend(job.id, job.revision, obstacle)
@@ -202,7 +205,7 @@ class Scheduler:
             elif said is None or isinstance(said, OwnObstacle):
                 obstacle = by_shape[shape_of(other)]
                 if isinstance(obstacle, Lack):
-                    obstacle = allocator.restate(other, obstacle)
+                    obstacle = allocator_for(other).restate(other, obstacle)
                 yield Pend(number, other.revision, obstacle)
 
     def _last_said(self, job: Job) -> Obstacle | None:
@@ -216,7 +219,7 @@ class Scheduler:
 
     def obstacles(self, job: Job) -> list[Obstacle]:
         """All that keeps the job's next element from being dispatched, as of the last round."""
-        return [*self._own_obstacles(job), *self._shape_obstacles(job, self._allocator())]
+        return [*self._own_obstacles(job), *self._shape_obstacles(job, self._allocators()(job))]
 
     def _own_obstacle(self, job: Job) -> OwnObstacle | None:
         return next(self._own_obstacles(job), None)

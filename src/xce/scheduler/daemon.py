@@ -10,12 +10,14 @@ from msgspec import msgpack
 
 from xce.home import Home
 from xce.model.config import Config
+from xce.model.errors import XceError
 from xce.model.units import now_ms
 from xce.net import tls
 from xce.net.dial import Dialer, redirected
+from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import CaughtUp, Decisions, Redirect, ToScheduler
+from xce.protocol.daemons import CaughtUp, Controllers, Decisions, Redirect, Refused, ToScheduler
 from xce.scheduler.archive import Archive
 from xce.scheduler.scribe import Scribe
 from xce.scheduler.subscriber import RESEND_AFTER, Subscriber
@@ -39,7 +41,8 @@ class SchedulerDaemon:
     async def run(self) -> None:
         with self._home.registered("scheduler", self._name):
             await self._scribe.start()
-            await race(self._dialer.keep_connected(self._converse), self._scribe.recover_forever())
+            renewal = renew_forever(self._home, "scheduler", self._name, self._dialer)
+            await race(self._dialer.keep_connected(self._converse), self._scribe.recover_forever(), renewal)
 
     async def _converse(self, link: Link[ToScheduler]) -> None:
         self._subscriber.connected()
@@ -55,6 +58,10 @@ class SchedulerDaemon:
             for message in await link.receive_all():
                 if isinstance(message, Redirect):
                     raise redirected(message.primary)
+                if isinstance(message, Refused):
+                    raise XceError(f"The controller refused this scheduler: {message.reason}.")
+                if isinstance(message, Controllers):
+                    await self._dialer.learn(message.addresses)
                 if isinstance(message, CaughtUp):
                     log.info("following %s", self._dialer.address)
                 self._subscriber.receive(message)

@@ -1,6 +1,6 @@
 """The order in which pending work is offered: queue priority, then job priority, then age.
 
-Jobs that ask for the same are grouped as one shape. When the first of a shape cannot be placed none of it can,
+A user's jobs that ask for the same are one shape. When the first of a shape cannot be placed none of it can,
 so a round costs what it places, not what is queued.
 """
 
@@ -12,12 +12,12 @@ from sortedcontainers import SortedList
 from xce.model.job import Job
 from xce.state.cluster import State
 
-Shape = tuple[str, tuple[tuple[str, int], ...], tuple[tuple[str, int], ...]]  # queue, needs, shared
+Shape = tuple[str, int, tuple[tuple[str, int], ...], tuple[tuple[str, int], ...]]  # queue, user, needs, shared
 Rank = tuple[int, int]
 
 
 def shape_of(job: Job) -> Shape:
-    return job.spec.queue, tuple(job.spec.needs.items()), tuple(job.spec.shared.items())
+    return job.spec.queue, job.spec.uid, tuple(job.spec.needs.items()), tuple(job.spec.shared.items())
 
 
 def rank(job: Job) -> Rank:

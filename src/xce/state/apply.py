@@ -7,7 +7,7 @@ from typing import Any
 from xce.model import facts
 from xce.model.facts import Answer, Entry, Fact, Purged, Requested, Restored
 from xce.model.indices import IndexSet
-from xce.state import control, dispatch, findings, hosts, lifecycle, queues, submission
+from xce.state import control, dispatch, findings, hosts, lifecycle, members, queues, submission
 from xce.state.cluster import State
 from xce.state.effects import Answered, Effects
 
@@ -53,6 +53,9 @@ _REQUESTS: dict[type, Callable[[State, Any, Effects], Answer]] = {
     facts.Configured: queues.configured,
     facts.QueueControlled: queues.controlled,
     facts.HostControlled: hosts.controlled,
+    facts.Invited: members.invited,
+    facts.Enrolled: members.enrolled,
+    facts.Revoked: members.revoked,
 }
 _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.Elected: hosts.elected,

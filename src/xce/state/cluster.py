@@ -10,6 +10,7 @@ from xce.model.facts import Answer
 from xce.model.host import Contact, Host
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
+from xce.model.members import Invitation, Member
 from xce.model.resources import Amounts, charge
 from xce.model.spec import Blobs
 
@@ -30,6 +31,8 @@ class State:
     jobs: dict[int, Job] = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)
     runs: dict[Attempt, Run] = field(default_factory=dict)
+    invitations: dict[str, Invitation] = field(default_factory=dict)  # by the hash of their secret
+    members: dict[str, Member] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     blobs: Blobs = field(default_factory=dict)  # empty in a mirror
 

@@ -51,6 +51,8 @@ def _placement_objection(state: State, fact: Dispatch) -> str | None:
         host = state.hosts.get(share.host)
         if host is None or not host.takes_jobs:
             return f"host {share.host} takes no jobs"
+        if not host.info.serves(state.jobs[fact.attempt.job].spec.uid):
+            return f"host {share.host} runs only its own user's jobs"
         if fact.seen < host.joined_position:
             return f"host {share.host} has joined again since the decision"
         if name := lacking(share.amounts, host.info.capacity, state.host_used[share.host]):

@@ -85,6 +85,10 @@ class ConfigChanged(_Effect, frozen=True):
     pass
 
 
+class MembersChanged(_Effect, frozen=True):
+    pass
+
+
 Effect = (
     JobEvent
     | Dispatched
@@ -99,5 +103,6 @@ Effect = (
     | Judged
     | HostChanged
     | ConfigChanged
+    | MembersChanged
 )
 Effects = list[Effect]

@@ -9,6 +9,7 @@ from xce.model.facts import Answer
 from xce.model.host import Host
 from xce.model.indices import IndexSet
 from xce.model.job import Job
+from xce.model.members import Invitation, Member
 from xce.model.spec import Blobs
 from xce.state.cluster import State
 
@@ -30,6 +31,8 @@ class Snapshot(Struct):
     runs: list[Run]
     answers: dict[str, Answer]
     blobs: Blobs
+    invitations: dict[str, Invitation] = {}
+    members: dict[str, Member] = {}
 
 
 def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
@@ -48,6 +51,8 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         jobs=list(state.jobs.values()),
         runs=list(state.runs.values()),
         answers=state.answers,
+        invitations=state.invitations,
+        members=state.members,
         blobs={} if for_mirror else state.blobs,
     )
 
@@ -64,6 +69,8 @@ def restore(snapshot: Snapshot) -> State:
         closed_queues=set(snapshot.closed_queues),
         paused_queues=set(snapshot.paused_queues),
         answers=snapshot.answers,
+        invitations=snapshot.invitations,
+        members=snapshot.members,
     )
     for host in snapshot.hosts:
         state.add_host(host)

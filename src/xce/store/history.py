@@ -2,23 +2,30 @@
 
 import asyncio
 import json
+import os
+import shutil
 import sqlite3
+import threading
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from msgspec import msgpack
 
 from xce.model.attempt import Ending
+from xce.model.envelope import TooNew
 from xce.model.job import Job, JobState
 from xce.model.spec import Blobs
 from xce.state.effects import AttemptEnded, Effects, JobEnded, JobEvent
 from xce.store.database import Database
+from xce.store.log import Unavailable
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
+FORMAT = 1
 STORY_PAGE = 2000
 
 _SCHEMA = """
@@ -54,7 +61,8 @@ class History:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._database = Database(path, 1, _SCHEMA)
+        self._database = Database(path, FORMAT, _SCHEMA)
+        self._copying = threading.Lock()
         self._batch = _Batch()
         self._unwritten: list[_Batch] = []  # the thread's; it keeps what it could not write
         self._events_added = self._events_written = 0
@@ -135,6 +143,47 @@ class History:
         """
         values = {"job": job, "element": element, "after": after, "most": STORY_PAGE}
         return await self._run(lambda db: db.execute(statement, values).fetchall())
+
+    def copy(self) -> asyncio.Future[BinaryIO]:
+        """A nameless file that holds the history as of this call. Writing goes on while it is made."""
+
+        def pin(_: sqlite3.Connection) -> sqlite3.Connection:
+            reader = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            reader.execute("BEGIN")
+            reader.execute("SELECT position FROM progress").fetchall()
+            return reader
+
+        async def make(pinned: Awaitable[sqlite3.Connection]) -> BinaryIO:
+            return await asyncio.to_thread(self._copy_from, await pinned)
+
+        return asyncio.ensure_future(make(self._run(pin)))
+
+    def _copy_from(self, reader: sqlite3.Connection) -> BinaryIO:
+        folder = f"{self.path}.copy"
+        with self._copying, closing(reader):
+            try:
+                shutil.rmtree(folder, ignore_errors=True)  # left by a crash
+                os.mkdir(folder, 0o700)
+                with closing(sqlite3.connect(f"{folder}/db")) as target:
+                    target.execute("PRAGMA synchronous = OFF")
+                    reader.backup(target)
+                return open(f"{folder}/db", "rb")
+            except (sqlite3.Error, OSError) as error:
+                raise Unavailable(f"{self.path} cannot be copied: {error}.") from error
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    async def replace_with(self, path: str) -> None:
+        """Takes over all that a copy holds, in one transaction."""
+
+        def overwrite(db: sqlite3.Connection) -> None:
+            with closing(sqlite3.connect(path)) as source:
+                (found,) = source.execute("PRAGMA user_version").fetchone()
+                if found > FORMAT:
+                    raise TooNew(f"That history has format {found}, but this XCE reads up to {FORMAT}. Upgrade XCE.")
+                source.backup(db)
+
+        await self._run(overwrite)
 
     async def close(self) -> None:
         await self._database.close()

@@ -16,6 +16,8 @@ class Unavailable(XceError):
 
 
 class Log(Protocol):
+    replicated: bool  # then controllers share no disk, and each keeps a history of its own
+
     @property
     def location(self) -> str:
         """For messages."""
@@ -26,6 +28,15 @@ class Log(Protocol):
     async def primary(self) -> str | None:
         """The address of the latest winner."""
 
+    def doubt(self) -> str | None:
+        """Why the winner cannot be sure, at this moment, that it has no successor. It must then serve no reads."""
+
+    async def hold(self) -> None:
+        """Waits for as long as the winner's term lasts, and then raises `Deposed`."""
+
+    async def resign(self) -> None:
+        """Lets another win at once."""
+
     async def append(self, term: int, position: int, data: bytes) -> None:
         """Returns once the entry is durable. It must be the current term, and the position unused or already so."""
 
@@ -33,9 +44,10 @@ class Log(Protocol):
         """Some of the entries after a position, in order. If the first is not the next, the rest were trimmed."""
 
     async def save_snapshot(self, position: int, data: bytes) -> None:
-        """Also trims the entries that it covers, so the history must have them."""
+        """For the winner. It may trim the entries that it covers, so the history must have them."""
 
     async def load_snapshot(self) -> tuple[str, bytes] | None:
         """The latest, and where it lies."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Also resigns."""

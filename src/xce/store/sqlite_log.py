@@ -19,6 +19,8 @@ _TRIM_AT_ONCE = 2000  # appends wait behind each step
 
 
 class SqliteLog:
+    replicated = False
+
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
         self._database = Database(str(self._folder / "log.db"), 1, _SCHEMA)
@@ -44,6 +46,17 @@ class SqliteLog:
             lambda db: db.execute("SELECT address FROM leader").fetchone()[0]
         )
         return address
+
+    def doubt(self) -> str | None:
+        return None  # a lock does not run out
+
+    async def hold(self) -> None:
+        await asyncio.Future()
+
+    async def resign(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+        self._lock = None
 
     async def append(self, term: int, position: int, data: bytes) -> None:
         def insert(db: sqlite3.Connection) -> None:
@@ -81,5 +94,4 @@ class SqliteLog:
 
     async def close(self) -> None:
         await self._database.close()
-        if self._lock is not None:
-            os.close(self._lock)
+        await self.resign()

@@ -8,14 +8,15 @@ import subprocess
 import sys
 import time
 
-from msgspec import msgpack
+from msgspec import json, msgpack
 
 from xce.home import Home, short_path, try_lock
 from xce.model.errors import XceError
 from xce.model.host import HostInfo
 from xce.model.units import seconds
-from xce.net import tls
+from xce.net import gateway, listen, tls
 from xce.net.dial import Dialer, redirected
+from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
 from xce.protocol import daemons
@@ -46,8 +47,22 @@ class WorkerDaemon:
         self._streams: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        with self._home.registered("worker", self._core.name):
-            await race(self._keep_keeper(), self._clear_old_output())
+        with self._home.registered("worker", self._core.name) as registration:
+            duties = [self._keep_keeper(), self._clear_old_output()]
+            if not tls.key_path(self._home).exists():  # or else a controller of this home takes the commands
+                duties.append(renew_forever(self._home, "worker", self._core.name, self._dialer))
+                duties.append(listen.serve(listen.bind_local(self._home, registration), self._serve_command))
+            await race(*duties)
+
+    async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        link = Link(reader, writer, bytes, json.encode)
+        try:
+            user = await listen.local_user(writer)
+            await gateway.forward(link, user, self._dialer, self._dialer.address if self._primary else None)
+        except OSError as error:
+            log.debug("a command is gone: %r", error)
+        finally:
+            link.close()
 
     async def _keep_keeper(self) -> None:
         """The controller is dialled only while there is a keeper, so a new keeper means a new join."""
@@ -122,6 +137,8 @@ class WorkerDaemon:
                         raise redirected(primary)
                     case daemons.Joined():
                         log.info("joined %s as %s, in term %d", self._dialer.address, self._core.name, message.term)
+                    case daemons.Controllers(addresses):
+                        await self._dialer.learn(addresses)
                     case daemons.Configure(config):
                         log.info("configured: a heartbeat every %s", config.heartbeat_interval)
                     case daemons.OpenOutput() if len(self._streams) < OUTPUT_STREAMS:

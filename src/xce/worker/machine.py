@@ -16,4 +16,4 @@ def discover(slots: int | None, resources: Amounts) -> HostInfo:
         MEMORY: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
     }
     model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(errors="replace"), re.MULTILINE)
-    return HostInfo(capacity | resources, "", "", platform.machine(), model[1] if model else "")
+    return HostInfo(capacity | resources, "", "", platform.machine(), model[1] if model else "", os.geteuid() or None)

@@ -1,15 +1,19 @@
 """Sending a job's output files, and clearing away those that only `xce run` wanted."""
 
 import asyncio
+import errno
 import os
 import stat
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from xce.net.link import Link
 from xce.protocol.daemons import Cursor, OpenOutput, OutputChunk, OutputEnd
+from xce.worker.keeper import account
+from xce.worker.opening import open_as
 
 CHUNK_BYTES = 256 * 1024
 KEEP_ATTACHED_OUTPUT = 24 * 3600
@@ -17,18 +21,18 @@ _QUICKEST_POLL, _SLOWEST_POLL, _KEEP_ALIVE = 0.005, 0.1, 1.0
 
 
 async def send_output(link: Link[Any], order: OpenOutput, folder: str, host: str, running: Callable[[], bool]) -> None:
-    paths = [os.path.join(os.fsencode(folder), path) for path in order.paths]
+    files = [_File(path, order, folder) for path in order.paths]
     cursors, pause, last_sent = list(order.cursors), _QUICKEST_POLL, time.monotonic()
     while True:
         last_pass = not (order.follow and running())  # asked first, so that nothing written before the end is missed
         more = False
-        for stream, path in enumerate(paths):
+        for stream, file in enumerate(files):
             try:
-                data, cursors[stream] = await asyncio.to_thread(_read, path, cursors[stream])
+                data, cursors[stream] = await asyncio.to_thread(file.read, cursors[stream])
             except OSError as error:
                 if not last_pass:
                     continue  # the job may be about to put it back
-                link.send(OutputEnd(f"Cannot read {path.decode(errors='replace')} on {host}: {error.strerror}."))
+                link.send(OutputEnd(f"Cannot read {file.path.decode(errors='replace')} on {host}: {error.strerror}."))
                 return
             if data or time.monotonic() - last_sent > _KEEP_ALIVE:
                 link.send(OutputChunk(stream, data, cursors[stream]))
@@ -44,14 +48,31 @@ async def send_output(link: Link[Any], order: OpenOutput, folder: str, host: str
         pause = min(pause * 1.5, _SLOWEST_POLL)
 
 
-def _read(path: bytes, cursor: Cursor) -> tuple[bytes, Cursor]:
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        return b"", cursor  # such as /dev/null
-    offset = cursor.offset if status.st_ino == cursor.inode and status.st_size >= cursor.offset else 0
-    with open(path, "rb", buffering=0) as file:
-        data = os.pread(file.fileno(), CHUNK_BYTES, offset)
-    return data, Cursor(status.st_ino, offset + len(data))
+class _File:
+    """It is closed when the last reference goes, since a read may outlast a reader that has left."""
+
+    def __init__(self, path: bytes, order: OpenOutput, folder: str) -> None:
+        self.path = os.path.join(os.fsencode(folder), path)
+        self._owner = (order.user, order.uid) if os.path.isabs(path) and order.uid != os.geteuid() else None
+        self._descriptor: int | None = None
+
+    def _open(self) -> int:
+        owner = self._owner and account.look_up(*self._owner)
+        if self._owner and owner is None:
+            raise PermissionError(errno.EACCES, f"there is no user {self._owner[0]}")
+        descriptor = open_as(self.path, owner or None)
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
+    def read(self, cursor: Cursor) -> tuple[bytes, Cursor]:
+        if self._descriptor is None:
+            self._descriptor = self._open()
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            return b"", cursor  # such as /dev/null
+        offset = cursor.offset if status.st_ino == cursor.inode and status.st_size >= cursor.offset else 0
+        data = os.pread(self._descriptor, CHUNK_BYTES, offset)
+        return data, Cursor(status.st_ino, offset + len(data))
 
 
 def clear_old_output(folder: str, running_jobs: set[int]) -> None:

@@ -1,7 +1,8 @@
 """A cgroup for each job, below the keeper's own, where the kernel lets us make one.
 
 Every job gets one that holds its processes: v2, or else v1's freezer. A job with a memory limit also gets the
-memory controller, from whichever hierarchy has it. Hybrid hosts have one in each.
+memory controller, from whichever hierarchy has it. So does a job that runs as another user, with the CPU
+controller. Hybrid hosts have one in each.
 """
 
 import errno
@@ -11,12 +12,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+_CPU_PERIOD_MICROSECONDS = 100_000  # what the kernel gives a new cgroup
+
 
 class Parents(NamedTuple):
     """The keeper's own cgroups, where it may make children."""
 
     tracking: str | None = None
     memory: str | None = None
+    cpu: str | None = None
 
     def describe(self) -> str:
         tracking = f"cgroups below {self.tracking}" if self.tracking else "the process tree"
@@ -38,11 +42,11 @@ def discover() -> Parents:
         for name in {"cgroup2": [""], "cgroup": options.split(",")}.get(kind, ()):
             if name in own and Path(own[name]).is_relative_to(root):
                 folder = Path(mount_point, Path(own[name]).relative_to(root))
-                if name in ("", "freezer", "memory") and _may_make_children(folder):
+                if name in ("", "freezer", "memory", "cpu") and _may_make_children(folder):
                     usable[name] = str(folder)
-    if "" in usable and "memory" in Path(usable[""], "cgroup.subtree_control").read_text().split():
-        usable["memory"] = usable[""]
-    return Parents(usable.get("") or usable.get("freezer"), usable.get("memory"))
+    if "" in usable:
+        usable |= dict.fromkeys(Path(usable[""], "cgroup.subtree_control").read_text().split(), usable[""])
+    return Parents(usable.get("") or usable.get("freezer"), usable.get("memory"), usable.get("cpu"))
 
 
 def _may_make_children(folder: Path) -> bool:
@@ -55,9 +59,10 @@ def _may_make_children(folder: Path) -> bool:
     return os.access(folder / "cgroup.procs", os.W_OK)
 
 
-def plan(parents: Parents, name: str, *, limited: bool) -> tuple[str, ...]:
+def plan(parents: Parents, name: str, *, limited: bool, anothers: bool) -> tuple[str, ...]:
     """The folders of one job's cgroups. If it is limited, the last has the memory controller."""
-    wanted = (parents.tracking, parents.memory if limited else None)
+    memory = parents.memory if limited else None
+    wanted = (parents.tracking, parents.cpu if anothers and parents.cpu != memory else None, memory)
     return tuple(f"{parent}/{name}" for parent in dict.fromkeys(wanted) if parent)
 
 
@@ -79,6 +84,16 @@ def enter(groups: tuple[str, ...]) -> None:
 def leave(groups: tuple[str, ...]) -> None:
     for group in groups:
         _write(f"{os.path.dirname(group)}/cgroup.procs", 0)
+
+
+def limit_cpus(groups: tuple[str, ...], cpus: int) -> None:
+    for path in (f"{group}/{name}" for group in groups for name in ("cpu.max", "cpu.cfs_quota_us")):
+        try:
+            _write(path, cpus * _CPU_PERIOD_MICROSECONDS)
+        except OSError as error:
+            # Another version's file; or v1 refusing more than the parent has, which then is the limit.
+            if error.errno not in (errno.ENOENT, errno.EINVAL):
+                raise
 
 
 def limit_memory(group: str, limit: int) -> bool:

@@ -20,3 +20,5 @@ class Folder:
     def create(self) -> None:
         for folder in (self.path, self.spool, self.notes, self.scripts, self.output):
             os.makedirs(folder, 0o700, exist_ok=True)
+        for folder in (self.path, self.scripts):
+            os.chmod(folder, 0o711)  # a job reads its own script there

@@ -16,6 +16,7 @@ from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import frame
 from xce.worker.keeper import cgroups, procs
+from xce.worker.keeper.account import is_anothers
 from xce.worker.keeper.core import Exit, Freeze, Keeper, Kill, Sample
 from xce.worker.keeper.family import Family
 from xce.worker.keeper.folder import Folder
@@ -88,7 +89,9 @@ class Jobs:
                 self._selector.register(forked.channel, selectors.EVENT_READ, partial(self._hear, forked))
                 self._pool.give_back(forked)
             handle = self._pool.idle[-1]
-            groups = cgroups.plan(self._cgroups, f"{self._cgroup_prefix}{attempt}", limited=limited)
+            groups = cgroups.plan(
+                self._cgroups, f"{self._cgroup_prefix}{attempt}", limited=limited, anothers=is_anothers(launch.spec)
+            )
             note = Note(attempt, self._boot_id, handle.identity, groups, os.fstat(handle.note_descriptor).st_ino)
             write_note(handle.note_descriptor, note)
         except OSError as error:

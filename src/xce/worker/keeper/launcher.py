@@ -16,10 +16,10 @@ from contextlib import ExitStack
 from msgspec import Struct, msgpack, structs
 
 from xce.home import remove_files
-from xce.model.resources import MEMORY
+from xce.model.resources import MEMORY, SLOTS
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
-from xce.worker.keeper import cgroups, procs
+from xce.worker.keeper import account, cgroups, procs
 from xce.worker.keeper.core import Exit
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Note, Stage, write_note
@@ -94,10 +94,12 @@ class Launcher:
     def _spawn(self, order: Order) -> int:
         note = order.note
         with ExitStack() as cleanup:
-            program = Program(order.launch, self._folder, cleanup)
             cleanup.callback(cgroups.leave, note.cgroups)
             with step("make", "a cgroup", ours=True):
                 cgroups.enter(note.cgroups)
+                if account.is_anothers(order.launch.spec):
+                    cgroups.limit_cpus(note.cgroups, order.launch.spec.needs[SLOTS])
+            program = Program(order.launch, self._folder, cleanup)
             self._advance(note, Stage.SPAWNING, tell=False)
             return program.spawn()
 

@@ -12,8 +12,10 @@ from msgspec import msgpack
 
 from xce.model.attempt import Attempt
 from xce.model.resources import SLOTS
-from xce.model.spec import Command, output_paths
+from xce.model.spec import Command, JobSpec, output_paths
 from xce.protocol.daemons import Launch
+from xce.worker.keeper import account
+from xce.worker.keeper.account import Account
 from xce.worker.keeper.folder import Folder
 
 _SHELL = b"/bin/sh"
@@ -56,21 +58,21 @@ class Program:
 
     def __init__(self, launch: Launch, folder: Folder, cleanup: ExitStack) -> None:
         spec = launch.spec
-        if spec.uid != os.geteuid():
-            raise LaunchFailed(
-                f"this worker runs only the jobs of its own user, not those of {spec.user}", host_fault=True
-            )
+        owner = _owner(spec)
         if not launch.command:
             raise LaunchFailed("its command was lost when the cluster was restored", host_fault=False)
         command, variables = _unpack(launch.command, launch.environment)
         self._environment = _environment(launch, variables)
-        self._argv = _arguments(launch, command, folder)
+        self._argv, self._limits = _arguments(launch, command, folder, owner), command.limits
+        paths = output_paths(spec, launch.attempt.job, launch.attempt.index)
+        opened = {path: _open_ours(launch, path, folder, owner, cleanup) for path in paths if not os.path.isabs(path)}
+        if owner is not None:
+            cleanup.enter_context(account.acting_as(owner))
         os.umask(spec.umask)
         with step("enter the folder", spec.cwd):
             os.chdir(spec.cwd)
         cleanup.callback(os.chdir, "/")
-        paths = output_paths(spec, launch.attempt.job, launch.attempt.index)
-        opened = {path: _open_output(launch, path, folder, cleanup) for path in dict.fromkeys(paths)}
+        opened |= {path: _open_output(launch, path, cleanup) for path in dict.fromkeys(paths) if path not in opened}
         self._redirections = [(os.POSIX_SPAWN_DUP2, opened[path], stream) for stream, path in enumerate(paths, 1)]
         self._path = self._argv[0]
         if b"/" not in self._path:
@@ -81,7 +83,7 @@ class Program:
             self._path = found
 
     def spawn(self) -> int:
-        with step("run", self._path):
+        with step("run", self._path), account.limited_by(self._limits):
             try:
                 return self._spawn(self._path, self._argv)
             except OSError as error:
@@ -99,6 +101,18 @@ class Program:
             setsigdef=_IGNORED_HERE,
             setsigmask=(),
         )
+
+
+def _owner(spec: JobSpec) -> Account | None:
+    """The account to change to, if it is not ours."""
+    if not account.is_anothers(spec):
+        return None
+    if os.geteuid() != 0:
+        raise LaunchFailed(f"this worker runs only its own user's jobs, not those of {spec.user}", host_fault=True)
+    if owner := account.look_up(spec.user, spec.uid):
+        return owner
+    # Not the host's fault, or one user without an account could close every host.
+    raise LaunchFailed(f"there is no user {spec.user} with the id {spec.uid}", host_fault=False)
 
 
 def _environment(launch: Launch, variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
@@ -119,7 +133,7 @@ def _environment(launch: Launch, variables: dict[bytes, bytes]) -> dict[bytes, b
     return environment
 
 
-def _arguments(launch: Launch, command: Command, folder: Folder) -> list[bytes]:
+def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> list[bytes]:
     item = launch.item
     argv = list(command.argv) if item is None else [word.replace(b"{}", item) for word in command.argv]
     if command.script is None:
@@ -130,20 +144,27 @@ def _arguments(launch: Launch, command: Command, folder: Folder) -> list[bytes]:
         open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o700)) as file,
     ):
         file.write(command.script)
+        if owner is not None:
+            os.fchown(file.fileno(), owner.uid, owner.gid)
     # Read here and not by the kernel, so that a spool on a file system mounted noexec works.
     first_line = command.script.partition(b"\n")[0]
     interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith(b"#!") else []
     return [*(interpreter or [_SHELL]), os.fsencode(path), *argv]
 
 
-def _open_output(launch: Launch, path: bytes, folder: Folder, cleanup: ExitStack) -> int:
+def _open_ours(launch: Launch, name: bytes, folder: Folder, owner: Account | None, cleanup: ExitStack) -> int:
+    """An attached job's output, in our private folder."""
+    descriptor = _open_output(launch, os.path.join(os.fsencode(folder.output), name), cleanup, ours=True)
+    if owner is not None:
+        os.fchown(descriptor, owner.uid, owner.gid)  # so that the job can open /dev/stdout
+    return descriptor
+
+
+def _open_output(launch: Launch, path: bytes, cleanup: ExitStack, *, ours: bool = False) -> int:
     spec, attempt = launch.spec, launch.attempt
     # A rerun appends, and so do elements that share one file.
     shared = spec.array is not None and path in output_paths(spec, attempt.job, attempt.index + 1)
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if shared or attempt.number > 1 else os.O_TRUNC)
-    ours = not os.path.isabs(path)
-    if ours:
-        path = os.path.join(os.fsencode(folder.output), path)
     with step("write", path, ours=ours):
         try:
             descriptor = os.open(path, flags, 0o666)

@@ -1,0 +1,41 @@
+"""One command's connection, whether it came on the local socket or through a machine that vouches for its user."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from xce.controller.checks import Caller
+from xce.controller.service import Service
+from xce.model.errors import BadInput, XceError
+from xce.net.link import Link
+from xce.net.runtime import race
+from xce.protocol.daemons import Vouch
+from xce.protocol.requests import Request
+from xce.state.cluster import State
+
+_decode_request = msgspec.json.Decoder(Request).decode
+
+
+def caller(user: Vouch, state: State, *, personal: bool) -> Caller:
+    """Root and whoever runs the controller are operators anyway: they can read its files."""
+    operator = user.uid in (0, os.geteuid()) or user.user in state.config.operators
+    return Caller(user.user, user.uid, personal, operator)
+
+
+async def serve_requests(link: Link[bytes], service: Service, who: Callable[[], Caller]) -> None:
+    while True:
+        data = await link.receive()
+        # A command sends nothing while it waits, so the second ends only if the command has gone.
+        await race(_reply(link, data, service, who()), link.wait_for_more())
+
+
+async def _reply(link: Link[bytes], data: bytes, service: Service, caller: Caller) -> None:
+    try:
+        try:
+            request = _decode_request(data)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise BadInput(f"The controller cannot take this request: {error}.") from None
+        link.send({"result": await service.answer(request, caller, link)})
+    except XceError as error:
+        link.send({"error": str(error), "status": error.exit_status})

@@ -1,0 +1,92 @@
+"""Accepting connections: daemons over TLS, and commands on a local socket."""
+
+import asyncio
+import logging
+import os
+import pwd
+import socket
+import ssl
+import struct
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from xce.home import Daemon, Home, short_path
+from xce.model.address import format_address
+from xce.model.errors import XceError
+from xce.protocol.daemons import Vouch
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[Any, Any, None]]
+
+HANDSHAKE_WITHIN = 10
+_BACKLOG = 4096
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise XceError(f"Cannot listen on {format_address(host, port)}: {cause}.") from None
+
+
+def bind_local(home: Home, daemon: Daemon) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with short_path(home.socket_name(daemon)) as path:
+        listener.bind(path)
+        os.chmod(path, 0o600 if home.cluster().personal else 0o666)
+    listener.listen(_BACKLOG)
+    return listener
+
+
+async def serve(listener: socket.socket, handle: Handler, tls: ssl.SSLContext | None = None) -> None:
+    """Not asyncio's own server, because that does not say why a handshake failed."""
+    loop, conversations = asyncio.get_running_loop(), set[asyncio.Task[None]]()
+    listener.setblocking(False)
+    try:
+        while True:
+            try:
+                connection, address = await loop.sock_accept(listener)
+            except OSError as error:
+                log.error("cannot accept a connection: %s", error)
+                await asyncio.sleep(0.1)
+                continue
+            conversations.add(task := asyncio.create_task(_converse(connection, address, handle, tls)))
+            task.add_done_callback(conversations.discard)
+    finally:
+        for task in conversations:
+            task.cancel()
+
+
+async def _converse(connection: socket.socket, address: Any, handle: Handler, tls: ssl.SSLContext | None) -> None:
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(reader)
+    try:
+        transport, _ = await loop.connect_accepted_socket(
+            lambda: protocol,
+            connection,
+            ssl=tls,
+            ssl_handshake_timeout=HANDSHAKE_WITHIN if tls else None,
+        )
+    except OSError as error:
+        connection.close()
+        why = getattr(error, "verify_message", None) or str(error) or "it hung up"
+        log.warning("refused a connection from %s: %s", address and address[0], why)
+        return
+    await handle(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
+
+
+async def local_user(writer: asyncio.StreamWriter) -> Vouch:
+    """Who the kernel says is at the other end of a local socket."""
+    credentials = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    _, uid, _ = struct.unpack("iII", credentials)
+    return Vouch(await asyncio.to_thread(user_name, uid), uid)  # the name may come from a directory server
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)  # as in a container

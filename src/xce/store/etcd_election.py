@@ -1,0 +1,108 @@
+"""Who leads. The primary's address is in one key, which lives as long as its lease.
+
+The term is the revision at which that key was written. Every write to the log is conditional on it, so safety never
+rests on a clock. Only reads do: they are served while the lease is known not to have run out.
+"""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+from aetcd import rpc
+
+from xce.store.etcd_client import EtcdClient
+from xce.store.log import Deposed, Unavailable
+
+log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 2  # the least that etcd grants at its default election timeout
+RENEW_EVERY = 0.4
+TRUSTED_SHARE = 0.9  # of the lease's time; clocks run at different rates
+STEP_DOWN_AFTER = 4  # seconds in doubt. Long enough for etcd to elect a leader of its own, which then costs no rejoins.
+RESIGN_WITHIN = 1
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # it also counts while the machine is suspended
+
+
+class Election:
+    def __init__(self, client: EtcdClient, key: bytes) -> None:
+        self._client, self._key = client, key
+        self._lease: int | None = None
+        self._renewals: asyncio.Task[str] | None = None
+        self._sure_until = 0.0
+        self._problem: str | None = None
+
+    def fence(self, term: int) -> Any:
+        """A condition that holds only during that term. Term 0 is when nobody leads."""
+        return rpc.Compare(key=self._key, target=rpc.Compare.MOD, result=rpc.Compare.EQUAL, mod_revision=term)
+
+    async def primary(self) -> str | None:
+        return next((str(found.value.decode()) for found in await self._client.range(self._key)), None)
+
+    async def campaign(self, address: str) -> int | None:
+        holder = next(iter(await self._client.range(self._key)), None)
+        if holder is not None and holder.lease != self._lease:
+            return None
+        # The key may be ours, from a try whose answer was lost. A new lease and term fence that try off.
+        self._stop_renewing()
+        began = _now()
+        lease = await self._client.grant(LEASE_SECONDS)
+        if holder is None:
+            self._lease = lease
+        claim = rpc.RequestOp(request_put=rpc.PutRequest(key=self._key, value=address.encode(), lease=lease))
+        look = rpc.RequestOp(request_range=rpc.RangeRequest(key=self._key))
+        answer = await self._client.txn([self.fence(holder.mod_revision if holder else 0)], [claim, look], [look])
+        winner = next(iter(answer.responses[-1].response_range.kvs), None)
+        if winner is None or winner.lease != lease:
+            return None
+        self._lease, self._sure_until, self._problem = lease, began + LEASE_SECONDS * TRUSTED_SHARE, None
+        self._renewals = asyncio.create_task(self._renew(lease, winner.mod_revision))
+        return int(winner.mod_revision)
+
+    async def _renew(self, lease: int, term: int) -> str:
+        """Returns why the term is over."""
+        while True:
+            began = _now()
+            try:
+                async with asyncio.timeout(max(self._sure_until + STEP_DOWN_AFTER - began, 1)):
+                    seconds = await self._client.renew(lease)
+                    # A renewal does not pass through consensus, so a member that is cut off may grant it. This does.
+                    holders = await self._client.range(self._key)
+            except (Unavailable, TimeoutError) as error:
+                self._problem = str(error) or self._problem
+                if _now() > self._sure_until + STEP_DOWN_AFTER:
+                    return self.doubt() or ""
+                await asyncio.sleep(RENEW_EVERY / 4)
+                continue
+            if not seconds or [holder.mod_revision for holder in holders] != [term]:
+                self._sure_until = 0
+                return "Its lease in etcd has run out."
+            self._sure_until, self._problem = began + seconds * TRUSTED_SHARE, None
+            await asyncio.sleep(began + RENEW_EVERY - _now())
+
+    def doubt(self) -> str | None:
+        if _now() < self._sure_until:
+            return None
+        return self._problem or "etcd has not confirmed its lease in time; it may have no quorum."
+
+    async def hold(self) -> None:
+        raise Deposed(await asyncio.shield(self._renewals) if self._renewals else "It has resigned.")
+
+    def _stop_renewing(self) -> None:
+        if self._renewals is not None:
+            self._renewals.cancel()
+        self._renewals, self._sure_until = None, 0
+
+    async def resign(self) -> None:
+        self._stop_renewing()
+        if self._lease is None:
+            return
+        try:
+            await asyncio.wait_for(self._client.revoke(self._lease), RESIGN_WITHIN)
+        except (Unavailable, TimeoutError):
+            log.warning("etcd did not take back the lease, so a successor must wait until it runs out")
+        else:
+            self._lease = None

@@ -1,0 +1,55 @@
+"""Which log a cluster uses. The settings are one JSON object, so that a joining controller can be handed them."""
+
+import json
+import os
+from importlib.util import find_spec
+
+import msgspec
+
+from xce.home import Home, read_json, write_durably
+from xce.model.errors import Damaged, XceError
+from xce.store.log import Log
+from xce.store.sqlite_log import SqliteLog
+
+
+class EtcdSettings(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    endpoints: list[str]
+    prefix: str = "/xce"  # the cluster's id follows it
+    tls: bool = False
+    ca: str | None = None  # this and the next two are PEM
+    certificate: str | None = None
+    key: str | None = None
+    user: str | None = None
+    password: str | None = None
+    compact: bool = True
+
+
+def load(home: Home) -> EtcdSettings | None:
+    """None means SQLite."""
+    try:
+        return msgspec.convert(read_json(home.store_settings), EtcdSettings)
+    except FileNotFoundError:
+        return None
+    except msgspec.ValidationError as error:
+        raise Damaged(f"{home.store_settings} is damaged: {error}.") from None
+
+
+def save(path: str, settings: EtcdSettings) -> None:
+    write_durably(path, json.dumps(msgspec.to_builtins(settings), indent=2).encode())
+
+
+def require_etcd_extra() -> None:
+    if not (find_spec("aetcd") and find_spec("grpc")):
+        raise XceError("This XCE was installed without its support for etcd. Add it with `pip install 'xce[etcd]'`.")
+
+
+def open_log(settings: EtcdSettings | None, cluster_id: str, folder: str) -> Log:
+    if settings is None:
+        return SqliteLog(folder)
+    require_etcd_extra()
+    # gRPC reads these on import. The child that encodes a snapshot never uses it, so a fork need not pause it.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from xce.store.etcd_log import EtcdLog
+
+    return EtcdLog(settings, cluster_id)
