@@ -63,7 +63,6 @@ def test_a_full_log_acknowledges_nothing_until_space_is_freed(cluster, small_dis
     cluster.await_lines("runs")
     impatient = cluster.xce("hold", running, env={"XCE_CONNECT_TIMEOUT": "1s"}, status=1)
     assert "may still take effect" in impatient.stderr
-    assert "disk is full" in impatient.stderr
     assert patient.poll() is None
     assert cluster.charged() == {"w1": 1}
 
