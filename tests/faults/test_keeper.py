@@ -1,16 +1,19 @@
 """The keeper, without cgroups."""
 
+import os
 import resource
 import subprocess
+import time
 
 import pytest
 from msgspec import structs
 
 from tests.faults.keeper_cases import KeeperCases
-from tests.faults.site import end, keeper_pid, note_of, outcome
+from tests.faults.site import await_death, end, keeper_pid, note_of, outcome, spooled
 from tests.harness import kill, until
 from xce.worker.keeper import procs
 from xce.worker.keeper.notes import write_note
+from xce.worker.keeper.spool import Spool
 
 
 @pytest.fixture
@@ -42,6 +45,20 @@ def test_a_reused_pid_is_neither_signalled_nor_adopted(cluster, host):
             assert stranger.poll() is None
         finally:
             stranger.kill()
+
+
+def test_a_new_keeper_keeps_old_outcomes_for_the_configured_window(cluster, site, host):
+    site.configure("worker_resync_window: 2h\n")
+    job = cluster.submit("true")
+    cluster.xce("wait", job)
+    until(lambda: not spooled(cluster).unacknowledged, "the outcome to be acknowledged")
+    keeper = procs.look_up(keeper_pid(cluster)).identity
+    end(host)
+    await_death(keeper)
+    (segment,) = cluster.home.glob("workers/w1/spool/*.journal")
+    os.utime(segment, (time.time() - 3600,) * 2)
+    cluster.start_worker()
+    assert [task.attempt.job for task in Spool(str(segment.parent)).archive()] == [job]
 
 
 def test_a_host_whose_spool_cannot_be_written_is_closed_and_its_jobs_go_elsewhere(cluster, host):

@@ -70,6 +70,12 @@ class Host:
         self._drain_keeper()
         self._worker_hears_keeper(self.keeper.hello())
 
+    def restart_keeper(self):
+        self._start_keeper()
+        for attempt in self.keeper.ledger.running:
+            self.keeper.spawned(attempt)
+        self.restart_worker()
+
     def reboot(self):
         self.boots += 1
         self._start_keeper()

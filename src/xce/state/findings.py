@@ -8,7 +8,7 @@ from xce.model.host import Host
 from xce.model.job import Job
 from xce.state import adoption, lifecycle
 from xce.state.cluster import State
-from xce.state.effects import Effects, HoldingsChanged, HostChanged, JobEvent, Judged
+from xce.state.effects import Effects, HostChanged, JobEvent, Judged
 
 FAULTS_THAT_CLOSE_A_HOST = 3
 HOST_FAULTS_PER_ELEMENT = 10
@@ -119,8 +119,7 @@ def _stale(state: State, host: Host, finding: Finding, run: Run | None, source: 
         if run is None:
             run = adoption.run_of(state, host, finding)
             state.add_run(run)
-        state.set_standing(run, Standing.STALE)
-        out.append(HoldingsChanged(attempt))
+        lifecycle.set_standing(state, run, Standing.STALE, out)
         out.append(
             JobEvent(attempt.job, attempt.index, state.now, "stale", f"{name} still runs, and is being killed{source}")
         )

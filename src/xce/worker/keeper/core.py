@@ -17,7 +17,7 @@ from xce.model.resources import MEMORY, SLOTS
 from xce.model.units import format_duration, format_size, parse_duration, seconds
 from xce.protocol import daemons, keeper
 from xce.protocol.daemons import Launch, Steer, Update, Usage
-from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Record, Task
+from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Record, Settings, Task
 
 ANNOUNCE_START_AFTER = 0.1  # a shorter job's start rides with its outcome
 
@@ -90,7 +90,7 @@ class Keeper:
 
         For each task that is still running after this, the shell owes a call of `spawned` or `ended`.
         """
-        self.ledger, self.config = ledger, Config()
+        self.ledger, self.config = ledger, Config(**structs.asdict(ledger.settings))
         self._boot_id, self._spool_id, self._archive = boot_id, spool_id, archive
         self._outbox: list[Action] = []
         self._news: list[Finding] = []
@@ -130,6 +130,8 @@ class Keeper:
                 self._outbox.append(Kill(message.attempt, message.signal))
             case daemons.Configure():
                 self.config = message.config
+                if (settings := Settings.of(self.config)) != self.ledger.settings:
+                    self._write(settings)
             case daemons.Reconciled() if message.generation != self.ledger.generation:
                 self._write(Generation(message.generation))
             case keeper.Ask():
@@ -182,6 +184,8 @@ class Keeper:
         watch = self._watches[attempt]
         watch.spawned = True
         task = self.ledger.running[attempt]
+        if task.suspended_for and task.suspended_since is None:
+            self._outbox.append(Freeze(attempt, frozen=False))  # an earlier keeper may have died amid the resume
         self._enforce(task)
         if task.spec.attached:
             self._announce(task, watch)

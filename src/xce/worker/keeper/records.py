@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Self
 
 from msgspec import Struct
 
 from xce.model.attempt import Attempt, Finding, Reason
+from xce.model.config import Config
 from xce.model.resources import Allocation
 from xce.model.spec import JobSpec
 
@@ -43,7 +45,18 @@ class Generation(Struct, array_like=True, frozen=True, tag=True, gc=False):
     number: int
 
 
-Record = Task | Over | Acknowledged | Generation
+class Settings(Struct, array_like=True, frozen=True, tag=True, gc=False):
+    """Those that a new keeper acts on before any controller has spoken to it."""
+
+    kill_grace: str
+    worker_resync_window: str
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.kill_grace, config.worker_resync_window)
+
+
+Record = Task | Over | Acknowledged | Generation | Settings
 
 
 @dataclass(slots=True)
@@ -51,6 +64,7 @@ class Ledger:
     running: dict[Attempt, Task] = field(default_factory=dict)
     unacknowledged: dict[Attempt, Task] = field(default_factory=dict)
     generation: int = 0
+    settings: Settings = field(default_factory=lambda: Settings.of(Config()))
 
     def enter(self, record: Record) -> list[Task]:
         """Returns the tasks that the record lets go."""
@@ -64,10 +78,12 @@ class Ledger:
                 return [task for attempt in attempts if (task := self.unacknowledged.pop(attempt, None))]
             case Generation(number):
                 self.generation = number
+            case Settings():
+                self.settings = record
         return []
 
     def checkpoint(self) -> list[Record]:
-        return [Generation(self.generation), *self.running.values(), *self.unacknowledged.values()]
+        return [Generation(self.generation), self.settings, *self.running.values(), *self.unacknowledged.values()]
 
 
 def read_ledger(records: Iterable[Record]) -> Ledger:
