@@ -92,7 +92,7 @@ def test_the_status_is_1_only_for_a_mismatch_under_verify(cluster, folder):
 
 def test_an_export_can_come_through_a_pipe(cluster, folder):
     exported = cluster.xce("sim", "export", folder).stdout
-    through_pipe = cluster.xce("sim", "replay", "/dev/stdin", input=exported).stdout
+    through_pipe = cluster.xce("sim", "replay", "-", input=exported).stdout
     assert through_pipe == cluster.xce("sim", "replay", folder).stdout
 
 
@@ -105,6 +105,15 @@ def test_the_rounds_before_damage_are_shown_and_then_its_place(cluster, folder):
         result = cluster.xce("sim", action, folder, status=2)
         assert before in result.stdout
         assert re.fullmatch(f"xce: {segment} is damaged at byte [0-9]+: .*\n", result.stderr)
+    cluster.xce("sim", "replay", folder, "--verify", "-i", input="continue\n", status=2)
+    cluster.xce("sim", "replay", folder, "--verify", "-i", input="step\nstpe\n")
+
+
+def test_a_pipe_that_is_no_recording_is_refused_before_it_ends(cluster):
+    with cluster.popen("sim", "replay", "-", stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        print("y\n" * 100, file=process.stdin, flush=True)
+        assert process.wait(timeout=30) == 2
+        assert "is not a recording" in process.stderr.read()
 
 
 @pytest.mark.parametrize(
@@ -114,6 +123,8 @@ def test_the_rounds_before_damage_are_shown_and_then_its_place(cluster, folder):
         (("sim", "replay", "nowhere"), 2, "Cannot read the recording nowhere: No such file"),
         (("sim", "replay", "/bin/sh"), 2, "/bin/sh is not a recording"),
         (("sim", "replay", ".", "--config", "nowhere"), 2, "Cannot read nowhere"),
+        (("sim", "replay", ".", "--config", ""), 2, "Cannot read"),
+        (("sim", "replay", "-", "-i"), 2, "give the recording as a file"),
         (("scheduler", "--sim-verify"), 2, "name a recording too"),
         (("scheduler", "-s", ".", "-i", "--sim"), 2, "Choose one"),
     ],

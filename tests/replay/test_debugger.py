@@ -58,6 +58,12 @@ def test_why_answers_under_the_settings_of_the_replay(recorded):
     assert "needs mem=4G" in prompt("why 3")
 
 
+def test_settings_that_leave_out_a_shared_resource_are_remarked_on_once(recorded):
+    (note,) = (line for line in rig.output(recorded.folder, Config(shared_resources={"vsc": 3})) if "--config" in line)
+    assert "no shared resource 'vcs'" in note
+    assert not any("--config" in line for line in rig.output(recorded.folder, Config(shared_resources={"vcs": 0})))
+
+
 def test_continue_stops_at_each_round_that_concerns_the_job(prompt):
     prompt("break job 3")
     stops = []

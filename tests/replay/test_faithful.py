@@ -118,6 +118,16 @@ def test_a_captured_allocation_lasts_into_later_segments(live):
     assert replayed_totals(cluster.folder)[cluster.last_round] == ONE_JOB
 
 
+def test_going_back_within_a_segment_keeps_what_was_captured_before_it(live):
+    cluster, _ = confirmed_before_its_dispatch(live, 1, by="adoption")
+    cluster.restart()
+    cluster.idle(2)
+    prompt = Prompt(cluster.folder)
+    prompt("continue")
+    prompt("back")
+    assert "h1 slots=1, shared vcs=1" in prompt("info jobs")
+
+
 def test_nothing_is_captured_from_a_preemption(live):
     cluster = live()
     cluster.adopt(Attempt(7, 0, 1, 1))

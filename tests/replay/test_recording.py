@@ -15,6 +15,7 @@ from xce.model.errors import BadInput, XceError
 from xce.scheduler import recorder, recording, scribe
 from xce.scheduler.archive import Archive
 from xce.scheduler.recording import Opening, Round
+from xce.sim import display
 from xce.sim.player import Player
 from xce.sim.replay import Replay
 from xce.sim.source import open_recording
@@ -175,6 +176,25 @@ def test_the_segments_after_a_damaged_one_can_still_be_reached(live, short_segme
     assert prompt("step").endswith(f"byte 30: a checksum does not match. To get past it, use -i and `goto {after}`.")
     prompt(f"goto {after}")
     assert "ends here" in prompt("continue") and prompt.round == cluster.last_round
+
+
+@pytest.mark.parametrize("byte", [12, -5], ids=["header", "round"])
+def test_goto_by_time_reaches_a_whole_segment_whichever_other_is_damaged(live, byte):
+    cluster = live()
+    for _ in range(5):
+        cluster.idle(3)
+        cluster.restart()
+    paths, firsts = segments(cluster), recording.list_segments(cluster.folder)
+    assert len(paths) == 5
+    for path, damaged in zip(paths, firsts, strict=True):
+        whole = path.read_bytes()
+        data = bytearray(whole)
+        data[byte] ^= 1
+        path.write_bytes(data)
+        for first in set(firsts) - {damaged}:
+            time_of_day = display.clock(rig.START + first * 1000).partition("T")[2]
+            assert Prompt(cluster.folder)(f"goto {time_of_day}").startswith(f"Round {first} ")
+        path.write_bytes(whole)
 
 
 def test_a_format_that_is_too_new_is_refused(live, tmp_path):

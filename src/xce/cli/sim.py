@@ -14,7 +14,8 @@ from xce.model.errors import BadInput, XceError
 if TYPE_CHECKING:
     from xce.sim.display import Line
 
-_RECORDING = "a recording's folder, one of its .rec files, or an export"
+_RECORDING = "a recording's folder, one of its .rec files, or an export; - is standard input"
+_STDIN = Path("/dev/stdin")
 _INTERACTIVE = "step through it at a prompt; `help` there lists the commands"
 _VERIFY = "show where the replay decides otherwise than the recording; the status is then 1"
 _CONFIG = "decide under these settings, not the recorded ones"
@@ -43,7 +44,7 @@ def sim(prog: str, argv: list[str]) -> int:
     replay.add_argument("--verify", action="store_true", help=_VERIFY)
     replay.add_argument("--config", metavar="FILE", help=_CONFIG)
     arguments = parser.parse_args(argv)
-    path = _own_recording() if arguments.recording is None else Path(arguments.recording)
+    path = _own_recording() if arguments.recording is None else _path(arguments.recording)
     if arguments.action == "export":
         return _export(path)
     return _replay(path, arguments, verify=arguments.verify, decisions=not arguments.verify)
@@ -61,7 +62,7 @@ def add_replay_options(parser: Parser) -> None:
 def replay_if_asked(arguments: Namespace) -> int | None:
     """The exit status of the replay that those options ask for, or None if they ask for none."""
     if arguments.recording is None:
-        if arguments.interactive or arguments.sim or arguments.sim_verify or arguments.config:
+        if arguments.interactive or arguments.sim or arguments.sim_verify or arguments.config is not None:
             raise BadInput(f"That option is for a replay, so name a recording too: -s {Home.find().recording}")
         return None
     if arguments.interactive and arguments.sim:
@@ -69,7 +70,11 @@ def replay_if_asked(arguments: Namespace) -> int | None:
     if arguments.controller:
         raise BadInput("A replay talks to no controller. Leave out --controller.")
     verify = arguments.sim_verify
-    return _replay(Path(arguments.recording), arguments, verify=verify, decisions=arguments.sim or not verify)
+    return _replay(_path(arguments.recording), arguments, verify=verify, decisions=arguments.sim or not verify)
+
+
+def _path(recording: str) -> Path:
+    return _STDIN if recording == "-" else Path(recording)
 
 
 def _own_recording() -> Path:
@@ -85,8 +90,10 @@ def _replay(path: Path, arguments: Namespace, *, verify: bool, decisions: bool) 
     from xce.sim.player import Player
     from xce.sim.source import open_recording
 
+    if arguments.interactive and (path == _STDIN or sys.stdin is None):
+        raise BadInput("-i needs standard input for its commands. Leave that open, and give the recording as a file.")
     settings = None
-    if arguments.config:
+    if arguments.config is not None:
         from xce.cli import config
 
         settings = config.load(arguments.config)
@@ -97,6 +104,8 @@ def _replay(path: Path, arguments: Namespace, *, verify: bool, decisions: bool) 
                 sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
                 debugger = Debugger(player, _print, _complain, verify=verify)
                 debugger.run()
+                if debugger.met_damage:
+                    return BadInput.exit_status
                 mismatched = debugger.mismatched
             else:
                 mismatched = batch.run(player, _print, decisions=decisions, verify=verify).mismatches > 0

@@ -15,7 +15,7 @@ from xce.model.indices import IndexSet
 from xce.model.ranges import parse_job
 from xce.scheduler.decisions import Pend
 from xce.sim import batch, display, views
-from xce.sim.player import Player, Unplayable
+from xce.sim.player import Player, Unplayable, Unreadable
 from xce.sim.replay import Played, Replay
 from xce.state import effects
 
@@ -30,7 +30,7 @@ class Debugger(cmd.Cmd):
         self, player: Player, say: batch.Say, complain: Callable[[str], None], *, verify: bool = False
     ) -> None:
         super().__init__()
-        self.mismatched = False
+        self.mismatched = self.met_damage = False
         self._player, self._say, self._complain, self._verify = player, say, complain, verify
         self._breaks: dict[str, tuple[int, IndexSet | None]] = {}
         self._interrupted = False
@@ -87,6 +87,7 @@ class Debugger(cmd.Cmd):
                 raise BadInput(f"There is no command '{word}'. {suggest(word, COMMANDS)}")
             return bool(getattr(self, f"do_{name}")(argument))
         except XceError as error:
+            self.met_damage |= isinstance(error, Unreadable)
             self._complain(str(error))
             return False
 
@@ -131,9 +132,9 @@ class Debugger(cmd.Cmd):
         the recording. It is local unless it ends in Z or an offset.
         `goto start` and `goto end` work too. Breakpoints are passed over."""
         player = self._player
-        if argument == "start":
+        if argument.lower() == "start":
             self._move(Player(player.recording, player.config))
-        elif argument == "end":
+        elif argument.lower() == "end":
             self._move(player.at_round(sys.maxsize))
         elif match := re.fullmatch(r"(?:round +)?([0-9]{1,18})", argument):
             self._goto_round(int(match[1]))
@@ -170,8 +171,7 @@ class Debugger(cmd.Cmd):
         except (ValueError, OverflowError):
             problem = f"'{text}' is neither a round nor a time" if text else "Say where to go"
             raise BadInput(f"{problem}: write it like `goto 120`, `goto 02:10` or `goto 2030-01-31T02:10`.") from None
-        recording = self._player.recording
-        first, last = recording.time_of(recording.segments()[0]), recording.last_time()
+        first, last = self._player.recording.span()
         end = datetime.fromtimestamp(last / 1000, wanted.tzinfo)
         days = (datetime.combine(end.date() + timedelta(days=offset), wanted) for offset in (-1, 0, 1))
         moments = [round(day.timestamp() * 1000) for day in days]

@@ -24,6 +24,7 @@ class Player:
         self._start = start
         self._items: Iterator[Item] | None = recording.read(start)
         self._next: Round | None = None
+        self._left_out: set[str] = set()
 
     @property
     def state(self) -> State:
@@ -41,14 +42,17 @@ class Player:
         if self._next is not None:
             return self._next
         items, self._items = self._items or self._resumed(), None
-        for item in items:
-            if isinstance(item, Round):
-                self._next, self._items = item, items
-                return item
-            if isinstance(item, Opening):
-                self._opening = item
-            else:
-                self._notices.append(item)
+        try:
+            for item in items:
+                if isinstance(item, Round):
+                    self._next, self._items = item, items
+                    return item
+                if isinstance(item, Opening):
+                    self._opening = item
+                else:
+                    self._notices.append(item)
+        except BadInput as error:
+            raise Unreadable(str(error)) from None
         return None
 
     def _resumed(self) -> Iterator[Item]:
@@ -78,7 +82,15 @@ class Player:
                 f"({type(error).__name__}: {error})."
             ) from error
         self.replay, self.played = replay, played
+        if self.config is not None:
+            self._note_what_is_left_out(self.config)
         return played
+
+    def _note_what_is_left_out(self, config: Config) -> None:
+        """A file that was meant to change one key also takes every licence away, which would pass for its effect."""
+        for name in sorted(self.state.config.shared_resources.keys() - config.shared_resources.keys() - self._left_out):
+            self._left_out.add(name)
+            self._notices.append(Notice(f"--config has no shared resource '{name}', so no job that needs it fits."))
 
     def __iter__(self) -> Iterator[Played]:
         return iter(self.step, None)
@@ -105,5 +117,9 @@ class Player:
         return player
 
 
-class Unplayable(BadInput):
+class Unreadable(BadInput):
+    """The fault is the recording's, not that of what was asked."""
+
+
+class Unplayable(Unreadable):
     """The round was applied in part, so the player that raised this must not be used again."""

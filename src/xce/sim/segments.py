@@ -46,15 +46,26 @@ class Recording(ABC):
     def source_of(self, segment: int) -> str:
         return self.name
 
-    def last_time(self) -> int:
-        for segment in reversed(self.segments()):
-            at = None
-            with suppress(Torn):  # the rounds before the tear count
-                for record in self.read_segment(segment):
-                    at = record.at
-            if at is not None:
-                return at
-        raise self.empty()
+    def span(self) -> tuple[int, int]:
+        """The first and the last time that can be read. Damage is left for the replay that reaches it to report."""
+        segments = self.segments()
+        first = next((at for at in map(self._first_time, segments) if at is not None), None)
+        last = next((at for at in map(self._last_time, reversed(segments)) if at is not None), None)
+        if first is None or last is None:
+            raise self.empty()
+        return first, last
+
+    def _first_time(self, segment: int) -> int | None:
+        with suppress(Torn, BadInput):
+            return self.time_of(segment)
+        return None
+
+    def _last_time(self, segment: int) -> int | None:
+        at = None
+        with suppress(Torn, BadInput):
+            for record in self.read_segment(segment):
+                at = record.at
+        return at
 
     def empty(self) -> BadInput:
         return BadInput(f"{self.name} holds no whole round.")
@@ -64,16 +75,13 @@ class Recording(ABC):
         return segments[max(bisect_right(segments, number) - 1, 0)]
 
     def segment_with_time(self, at: int) -> int:
-        def begins(segment: int) -> int:
-            try:
-                return self.time_of(segment)
-            except Torn:
-                return at + 1
-            except Gone:
-                return 0
+        def begins(index: int) -> int:
+            """A segment with no time to read counts as part of the next, so that it misleads no search."""
+            times = map(self._first_time, segments[index:])
+            return next((time for time in times if time is not None), at + 1)
 
         segments = self.segments()
-        return segments[max(bisect_right(segments, at, key=begins) - 1, 0)]
+        return segments[max(bisect_right(range(len(segments)), at, key=begins) - 1, 0)]
 
     def read(self, start: int = 0) -> Iterator[Opening | Round | Notice]:
         """All from the first segment that begins at `start` or later, including what is added meanwhile."""
@@ -167,17 +175,14 @@ class SegmentFolder(Recording):
             for position, body in recording.read_frames(file, source):
                 yield _decode(position, body, source)
 
-    def last_time(self) -> int:
+    def _last_time(self, segment: int) -> int | None:
         """Decodes only the last record."""
-        for segment in reversed(self.segments()):
-            last: deque[tuple[int, bytes]] = deque(maxlen=1)
-            source = self.source_of(segment)
-            with suppress(Torn), self._open(segment) as file:  # the rounds before the tear count
-                recording.read_header(file, source)
-                last.extend(recording.read_frames(file, source))
-            if last:
-                return _decode(*last[0], source).at
-        raise self.empty()
+        last: deque[tuple[int, bytes]] = deque(maxlen=1)
+        source = self.source_of(segment)
+        with suppress(Torn, BadInput), self._open(segment) as file:
+            recording.read_header(file, source)
+            last.extend(recording.read_frames(file, source))
+        return _decode(*last[0], source).at if last else None
 
 
 class OneSegment(SegmentFolder):

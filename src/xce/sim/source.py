@@ -12,6 +12,8 @@ from xce.scheduler.recording import SEGMENT
 from xce.sim.export import Export
 from xce.sim.segments import OneSegment, Recording, SegmentFolder, unreadable
 
+_START_BYTES = 64
+
 
 @contextmanager
 def open_recording(path: Path) -> Iterator[Recording]:
@@ -23,6 +25,9 @@ def open_recording(path: Path) -> Iterator[Recording]:
         with tempfile.NamedTemporaryFile() as copy:  # a pipe cannot be read twice
             try:
                 with path.open("rb") as pipe:
+                    start = pipe.read(_START_BYTES)
+                    _reader_for(start, str(path))  # before the copy, because the pipe may never end
+                    copy.write(start)
                     shutil.copyfileobj(pipe, copy)
                 copy.flush()
             except OSError as error:
@@ -33,13 +38,17 @@ def open_recording(path: Path) -> Iterator[Recording]:
 def _from_file(path: Path, name: str) -> Recording:
     try:
         with path.open("rb") as file:
-            start = file.read(64)
+            start = file.read(_START_BYTES)
     except OSError as error:
         raise unreadable(name, error) from None
+    return _reader_for(start, name)(path, name)
+
+
+def _reader_for(start: bytes, name: str) -> type[OneSegment | Export]:
     if start.startswith(SEGMENT.magic):
-        return OneSegment(path, name)
+        return OneSegment
     if start.decode("utf-8-sig", "replace").lstrip().startswith("{"):
-        return Export(path, name)
+        return Export
     raise BadInput(
         f"{name} is not a recording, judging from byte 0. Give a recording's folder, one of its .rec files, "
         "or the output of `xce sim export`, uncompressed and in UTF-8."
