@@ -195,16 +195,40 @@ def test_a_full_disk_leaves_a_gap_and_nothing_torn(cluster):
 def test_a_second_scheduler_records_only_once_the_first_has_gone(cluster):
     start_site(cluster)
     first = cluster.start("scheduler")
-    run_job(cluster)
+    jobs = [run_job(cluster)]
     second = cluster.start("scheduler")
-    await_fault(cluster, "another scheduler is recording there")
-    cluster.xce("wait", cluster.submit("true", "--array", "1-20"))
-    stop(first)
-    await_no_fault(cluster)
-    job = run_job(cluster)
+    until(lambda: "waits behind the active one" in cluster.logs(), "the second scheduler to connect")
+    jobs.append(run_job(cluster))
+    assert cluster.json("status")["faults"] == []
+    assert len(list((cluster.home / "recording").iterdir())) == 1
+    first.terminate()
+    jobs.append(run_job(cluster))
     stop(second)
     assert len(list((cluster.home / "recording").iterdir())) == 2
-    assert dispatched(cluster.xce("sim", "replay").stdout)[-1] == str(job)
+    assert dispatched(cluster.xce("sim", "replay").stdout) == [str(job) for job in jobs]
+    cluster.xce("sim", "replay", "--verify")
+
+
+def test_a_scheduler_that_loses_its_turn_in_a_failover_leaves_the_recording_to_the_active_one(cluster):
+    (address,) = cluster.init()
+    controller = cluster.start_controller(address)
+    cluster.start_worker()
+    first = cluster.start("scheduler")
+    jobs = [run_job(cluster)]
+    second = cluster.start("scheduler")
+    until(lambda: "waits behind the active one" in cluster.logs(), "the second scheduler to connect")
+    first.send_signal(signal.SIGSTOP)  # so that the second reaches the next controller before it
+    kill(controller.pid)
+    cluster.start_controller(address)
+    await_fault(cluster, "another scheduler is recording there")
+    first.send_signal(signal.SIGCONT)
+    await_no_fault(cluster)
+    jobs.append(run_job(cluster))
+    assert cluster.daemon("scheduler")["pid"] == second.pid
+    kill(second.pid)
+    jobs.append(run_job(cluster))
+    stop(first)
+    assert dispatched(cluster.xce("sim", "replay").stdout) == [str(job) for job in jobs]
     cluster.xce("sim", "replay", "--verify")
 
 

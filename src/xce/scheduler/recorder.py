@@ -28,6 +28,8 @@ class Recorder:
         self.limit = 0
         self.active = False
         self.opening_bytes = 0
+        self.in_reserve = False  # the controller keeps this scheduler waiting behind another
+        self.taking_over = False  # no round should run until the shell has tried to get the recording back
         self._chunks: list[Chunk] = []
         self._cause: Cause | None = "start"  # why the next round needs an opening
         self._room = 0

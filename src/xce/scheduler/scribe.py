@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -29,13 +30,14 @@ class Scribe:
         self._problem: str | None = None
         self._paused = asyncio.Event()
         self._writing: tuple[asyncio.Future[None], float] | None = None  # with its patience
-        # It holds two at most: a call that hangs, and the claim that waits for it.
+        self._take_over_by: float | None = None
+        # It stays short: behind a call that hangs, only a claim or a release can wait.
         self._calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = SimpleQueue()
         threading.Thread(target=self._serve, name="recording", daemon=True).start()  # an executor's would delay exit
 
     @property
     def fault(self) -> str | None:
-        if self._problem is None or not self._recorder.limit:
+        if self._problem is None or not self._recorder.limit or self._recorder.taking_over:
             return None
         return f"Scheduling goes on, but is not being recorded in {self._archive.folder}: {self._problem}."
 
@@ -47,7 +49,8 @@ class Scribe:
             await self._paused.wait()
             await asyncio.sleep(RETRY_AFTER * max(1, self._recorder.opening_bytes / MIB))
             self._paused.clear()
-            await self._claim(None)
+            if not (self._recorder.active or self._recorder.taking_over):
+                await self._claim(None)
 
     async def _claim(self, patience: float | None) -> None:
         try:
@@ -62,6 +65,26 @@ class Scribe:
             patience = PATIENCE + sum(len(chunk.data) for chunk in chunks) / SLOWEST_RATE
             self._writing = self._submit(partial(self._archive.write, chunks)), patience
             await self._finish_writing()
+        if self._recorder.in_reserve:
+            self._stand_down()
+        elif self._recorder.taking_over:
+            await self._take_over()
+
+    def _stand_down(self) -> None:
+        """The active scheduler may share this folder, and it is the one with rounds to record."""
+        self._take_over_by = None
+        if not self._recorder.taking_over:
+            self._recorder.taking_over = True
+            self._recorder.pause()
+            self._writing = self._submit(self._archive.release), PATIENCE
+
+    async def _take_over(self) -> None:
+        """Tries once. The last scheduler may need a moment to let go, so rounds wait for that as for a slow disk."""
+        self._take_over_by = self._take_over_by or time.monotonic() + PATIENCE
+        await self._claim(PATIENCE)
+        if self._recorder.active:
+            self._problem = None
+        self._recorder.taking_over = not self._recorder.active and time.monotonic() < self._take_over_by
 
     async def _finish_writing(self) -> None:
         if self._writing is None:
@@ -76,7 +99,7 @@ class Scribe:
         except (OSError, XceError) as error:
             self._fail(error)
             return
-        if self._problem:
+        if self._problem and self._recorder.active:
             self._problem = None
             log.info("recording again in %s", self._archive.folder)
 

@@ -30,7 +30,7 @@ class Subscriber:
         self._events: list[Event] = []
         self._parts: list[bytes] = []
         self._outbox: list[Message] = []
-        self._caught_up = False
+        self._attended = self._caught_up = False
         self._next_beat = 0.0
         self._overdue: list[Dispatch] = []
 
@@ -41,7 +41,7 @@ class Subscriber:
         self._subscribe()
 
     def disconnected(self) -> None:
-        self._caught_up = False
+        self._attended = self._caught_up = False
 
     def _subscribe(self) -> None:
         self._caught_up = False
@@ -49,6 +49,8 @@ class Subscriber:
         self._outbox.append(Subscribe(state.generation if state else 0, state.position if state else 0, self._pid))
 
     def receive(self, message: ToScheduler) -> None:
+        self._attended |= not isinstance(message, Heartbeat)  # one that waits its turn is sent nothing else
+        self.recorder.in_reserve = not self._attended
         match message:
             case Entry() | UsageChanged():
                 self._events.append(message)
@@ -65,7 +67,7 @@ class Subscriber:
     def step(self, wall: int, monotonic: float) -> list[Message]:
         """Runs a round on what has arrived, and returns what to send. Call it after each read, and now and then."""
         scheduler, decisions = self.scheduler, []
-        if scheduler and self._caught_up:
+        if scheduler and self._caught_up and not self.recorder.taking_over:
             alarm = scheduler.next_alarm
             due = not self._next_beat or (alarm is not None and alarm <= wall) or self.recorder.wants_round
             if self._events or due:
