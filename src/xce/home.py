@@ -78,7 +78,8 @@ class Home:
         return Cluster(saved["id"], saved["personal"], saved["controllers"])
 
     def save_cluster(self, cluster: Cluster) -> None:
-        write_durably(self.cluster_file, json.dumps({"format": FORMAT, **cluster._asdict()}).encode(), 0o644)
+        saved = json.dumps({"format": FORMAT, **cluster._asdict()}).encode()
+        write_durably(self.cluster_file, saved, 0o600 if cluster.personal else 0o644)
 
     def socket_name(self, daemon: Daemon) -> str:
         return os.path.join(self.run, f"{daemon.role}-{daemon.pid}.sock")

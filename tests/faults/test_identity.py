@@ -60,14 +60,18 @@ def other_home(tmp_path):
 
 
 def answer_to_subscription(address, context):
+    answer = b""
     with (
         socket.create_connection(parse_address(address), PATIENCE) as plain,
         suppress(ssl.SSLError, ConnectionError),
         context.wrap_socket(plain) as connection,
     ):
         connection.sendall(frame(msgpack.encode(Subscribe(0, 0))))
-        return connection.recv(1 << 16)
-    return b""
+        while part := connection.recv(1 << 16):
+            answer += part
+            if b"SnapshotPart" in answer:
+                break
+    return answer
 
 
 def test_only_a_scheduler_with_this_clusters_certificate_gets_the_feed(cluster, site, other_home):
@@ -77,7 +81,7 @@ def test_only_a_scheduler_with_this_clusters_certificate_gets_the_feed(cluster, 
     foreign = tls.context(other_home, "scheduler", "s")
     foreign.load_verify_locations(f"{home.tls}/ca.pem")  # so that the refusal is the controller's
 
-    assert answer_to_subscription(address, anonymous) == b""
+    assert b"it has no certificate" in answer_to_subscription(address, anonymous)
     assert answer_to_subscription(address, foreign) == b""
     assert answer_to_subscription(address, tls.context(home, "worker", "w1")) == b""
     assert b"SnapshotPart" in answer_to_subscription(address, tls.context(home, "scheduler", "s"))

@@ -11,6 +11,7 @@ from xce.model.config import Config, Queue
 from xce.model.host import HostInfo
 from xce.model.indices import IndexSet
 from xce.model.job import JobState
+from xce.model.members import Invitation
 from xce.model.resources import Allocation, Share
 from xce.model.spec import JobSpec
 
@@ -18,7 +19,7 @@ HOSTS = ("a", "b", "c")
 WEIGHTS = {
     "submitted": 14, "modified": 5, "controlled": 12, "configured": 2, "host_controlled": 3, "queue_controlled": 2,
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
-    "restored": 1, "purged": 4, "echo": 5,
+    "restored": 1, "purged": 4, "echo": 5, "membership": 2,
 }  # fmt: skip
 
 
@@ -115,6 +116,14 @@ class Author:
     def queue_controlled(self):
         action = self.pick("close", "open", "open", "pause", "resume", "resume")
         return self.request(facts.QueueControlled, action, self.pick("normal", "urgent", "gone"))
+
+    def membership(self):
+        secret = self.pick("secret 1", "secret 2", *self.state.invitations)
+        return self.pick(
+            self.request(facts.Invited, secret, Invitation(self.host(), "worker", self.rarely()), self.pick(5, 5000)),
+            self.request(facts.Enrolled, secret, self.pick(None, "here:7411")),
+            self.request(facts.Revoked, self.host()),
+        )
 
     def dispatch(self):
         state = self.state
