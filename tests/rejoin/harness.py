@@ -8,7 +8,7 @@ from tests.rejoin.host import Host, Pipe
 from xce.controller import checks
 from xce.controller.core import Controller
 from xce.controller.feed import Tail
-from xce.controller.outbox import Close, Peer, Say, Send, SendSnapshot
+from xce.controller.outbox import Close, Peer, Send, SendSnapshot
 from xce.model.config import Config
 from xce.model.facts import Dispatch, Restored, decode_entry, encode_entry
 from xce.model.job import JobState
@@ -34,7 +34,7 @@ class Cluster:
     def __init__(self):
         self.now = 0.0
         self.hosts, self.pipes_to = {}, {}
-        self.log, self.effects, self.said = [], [], []
+        self.log, self.effects = [], []
         self.commits_held = False
         self.subscriber = None
         self._numbers = itertools.count(1)
@@ -82,8 +82,6 @@ class Cluster:
                     self.pipes_to[peer].put(daemons.SnapshotPart(snapshot.encode(self.state, for_mirror=True), True))
                 case Close(peer):
                     self.close(peer)
-                case Say(text):
-                    self.said.append(text)
 
     def commit(self):
         """Commits one entry, if there is one."""

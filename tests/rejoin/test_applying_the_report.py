@@ -105,6 +105,13 @@ def test_an_unrecognized_no_rerun_job_that_may_have_started_ends_as_lost(cores, 
     assert [(outcome.reason, outcome.exit_code) for outcome in cores.outcomes()] == [(Reason.LOST, None)]
 
 
+def test_an_unrecognized_no_rerun_job_that_was_seen_to_start_ends_as_lost(cores, host):
+    attempt = cores.start(host, rerun=False)
+    cores.wait(1)
+    host.say(Update((Finding(attempt, Status.UNRECOGNIZED),)))
+    assert [outcome.reason for outcome in cores.outcomes()] == [Reason.LOST]
+
+
 def test_a_job_lost_in_a_reboot_runs_again_only_if_it_may(cores, host):
     rerunnable, once = cores.start(host), cores.start(host, rerun=False)
     host.disconnect()
@@ -114,13 +121,16 @@ def test_a_job_lost_in_a_reboot_runs_again_only_if_it_may(cores, host):
     assert (cores.state_of(rerunnable), cores.state_of(once)) == (JobState.PEND, JobState.EXIT)
 
 
-def test_a_job_lost_without_a_reboot_ends_as_lost(cores, host):
+@pytest.mark.parametrize("reason", [Reason.LOST, Reason.CANCELLED])
+def test_a_job_lost_without_a_reboot_ends_as_lost_unless_it_was_cancelled(cores, host, reason):
     attempt = cores.start(host)
     host.disconnect()
+    if reason is Reason.CANCELLED:
+        cores.control(Action.CANCEL, attempt.job)
     host.keeper.ended(attempt, Exit(cores.now))
     host.connect()
     assert cores.state_of(attempt) is JobState.EXIT
-    assert [outcome.reason for outcome in cores.outcomes()] == [Reason.LOST]
+    assert [outcome.reason for outcome in cores.outcomes()] == [reason]
 
 
 @pytest.mark.parametrize("status", [Status.UNRECOGNIZED, Status.LOST])

@@ -1,7 +1,9 @@
+import pytest
+
 from tests.rejoin.harness import LICENSED, RESYNC_TIMEOUT
 from xce.model.facts import Dispatch
 from xce.model.job import JobState
-from xce.protocol.daemons import PAGE, Launch, QueryPage
+from xce.protocol.daemons import PAGE, Launch, QueryPage, Update
 
 
 def test_the_scheduler_proposes_a_host_only_once_its_round_has_ended(cores, host):
@@ -86,3 +88,31 @@ def test_a_dispatch_whose_worker_has_just_left_fails_at_once_and_costs_no_retry(
     assert not host.down.of(Launch)
     host.finish(cores.dispatch(job, host), 7)
     assert cores.story(job)[-1].detail.startswith("retry 1 of 1")
+
+
+def test_news_waits_for_the_report_that_is_asked_for_again(cores, host):
+    attempt = cores.start(host)
+    host.connect_with_a_slow_keeper()
+    host.up.held = True
+    host.release(host.from_keeper)
+    host.up.waiting.clear()
+    host.release(host.up)
+    host.to_keeper.held = True
+    cores.wait(RESYNC_TIMEOUT + 1)
+    host.finish(attempt, 7)
+    assert not host.up.of(Update)
+    host.release(host.to_keeper)
+    assert [outcome.exit_code for outcome in cores.outcomes()] == [7]
+
+
+@pytest.mark.parametrize("reconnects", [False, True])
+def test_a_round_that_is_overdue_after_a_restore_still_finds_acknowledged_outcomes(cores, host, reconnects):
+    backup = cores.backup()
+    host.finish(cores.start(host), 7)
+    cores.restore(backup)
+    host.connect_with_a_slow_keeper()
+    cores.wait(RESYNC_TIMEOUT + 1)
+    if reconnects:
+        host.connect()
+    host.release(host.from_keeper)
+    assert [outcome.exit_code for outcome in cores.outcomes()] == [7]

@@ -20,6 +20,14 @@ def test_a_report_with_another_token_is_dropped(cores, host):
     assert (cores.state_of(attempt), cores.flags(host)) == (JobState.PEND, [])
 
 
+def test_a_page_out_of_order_drops_the_round_and_its_connection(cores, host):
+    attempt = cores.start(host)
+    host.connect_with_a_slow_keeper()
+    (query,) = host.down.of(QueryPage)
+    host.say(ReportPage(query.token, 1, 1, (Finding(attempt, Status.UNRECOGNIZED),)))
+    assert (cores.state_of(attempt), cores.flags(host)) == (JobState.RUN, ["DISCONNECTED"])
+
+
 def test_a_worker_drops_its_keepers_answer_to_an_earlier_query(cores, host):
     attempt = cores.start(host)
     host.connect_with_a_slow_keeper()

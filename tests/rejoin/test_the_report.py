@@ -2,7 +2,7 @@ import signal
 
 from tests.rejoin.harness import WINDOW, queried, reported
 from xce.model.attempt import Status
-from xce.model.facts import Reported, RoundEnded
+from xce.model.facts import Action, Reported, RoundEnded
 from xce.protocol.daemons import PAGE, Heartbeat, QueryPage, ReportPage, Update
 from xce.protocol.keeper import Ask, Tell
 from xce.worker.keeper.core import Exit
@@ -44,6 +44,16 @@ def test_an_entry_carries_the_times_of_the_job_and_not_of_the_report(cores, host
     host.connect()
     (entry,) = reported(host)
     assert (entry.started_at, entry.finished_at) == (began, began + 2000)
+
+
+def test_a_job_that_ended_before_its_cancel_came_keeps_its_own_outcome(cores, host):
+    attempt = cores.start(host)
+    end = Exit(cores.now, 0)  # its launcher is still killing what it left behind
+    cores.wait(1)
+    cores.control(Action.CANCEL, attempt.job)
+    host.keeper.ended(attempt, end)
+    cores.wait(1)
+    assert [(outcome.reason, outcome.exit_code) for outcome in cores.outcomes()] == [(None, 0)]
 
 
 def test_extras_follow_the_queried_entries_and_are_marked(cores, host):
@@ -143,6 +153,7 @@ def test_ten_pages_of_jobs_are_queried_reported_and_committed_in_pages(cores):
     assert [(page.position, len(page.attempts), page.total) for page in host.down.of(QueryPage)] == paging
     assert [(page.position, len(page.findings), page.total) for page in host.up.of(ReportPage)] == paging
     assert queried(host) == attempts
+    assert [ask.attempts for ask in host.to_keeper.of(Ask)] == [tuple(attempts)]
     assert [type(fact) for fact in cores.facts(Reported | RoundEnded)] == [Reported] * 10 + [RoundEnded]
     assert [(each.attempt, each.exit_code) for each in cores.outcomes()] == [(a, a.index % 100) for a in attempts]
     assert cores.in_use(host) == {}
