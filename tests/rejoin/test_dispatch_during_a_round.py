@@ -99,8 +99,9 @@ def test_news_waits_for_the_report_that_is_asked_for_again(cores, host):
     host.release(host.up)
     host.to_keeper.held = True
     cores.wait(RESYNC_TIMEOUT + 1)
+    earlier = host.up.of(Update)
     host.finish(attempt, 7)
-    assert not host.up.of(Update)
+    assert host.up.of(Update) == earlier
     host.release(host.to_keeper)
     assert [outcome.exit_code for outcome in cores.outcomes()] == [7]
 

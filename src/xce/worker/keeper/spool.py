@@ -35,6 +35,7 @@ class Spool:
         self._unwritten: list[Record] = []
         self._room = 0
         self._synced = True
+        self._damaged: Path | None = None  # it stays the newest until one replaces it, or an older one would count
 
     @property
     def id(self) -> str:
@@ -57,7 +58,7 @@ class Spool:
                 raise
             except Damaged as error:
                 log.error("%s It is set aside, and jobs that it alone knew of count as lost.", error)
-                newest.rename(newest.with_suffix(f".damaged-{int(time.time())}"))
+                self._damaged = newest
         ledger = read_ledger(records)
         self.rotate(ledger)
         return ledger
@@ -113,6 +114,9 @@ class Spool:
         except OSError as error:
             self._failed(error)
             return
+        if self._damaged is not None:
+            self._damaged.rename(self._damaged.with_suffix(f".damaged-{int(time.time())}"))
+            self._damaged = None
         if self._descriptor is not None:
             os.close(self._descriptor)
         if self.fault is not None:
