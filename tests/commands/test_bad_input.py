@@ -1,5 +1,6 @@
 """What is wrong is refused before anything is queued, with the cause."""
 
+import os
 import shlex
 
 import pytest
@@ -50,6 +51,10 @@ OPTIONS = {
     "--output ''": "a path must have from 1 to 4095 bytes",
     f"--cwd {'x' * (limits.PATH_BYTES - 1)}": "a path must have from 1 to 4095 bytes",
     f"--name {'x' * (limits.NAME_LENGTH + 1)}": "longer than the limit of 1024 characters",
+    "--output logs/": "'logs/' is a folder. Name a file in it, such as logs/xce-%j.out",
+    "--error /dev/stdout": "'/dev/stdout' is a stream of this command",
+    "--output out.%J": "there is no pattern %J",
+    "--output %%_%A_%a": "there is no pattern %A",
     "--each-line missing": "Cannot read missing: No such file",
     "--each-line empty": "empty has no items",
     "--each-line binary": "binary:1: there is a NUL byte",
@@ -72,6 +77,9 @@ COMMANDS = {
     "wait 1 --timeout soon": "'soon' is not a duration",
     "story 2[1-2]": "Name one element",
     "cancel": "Name a job, or select some",
+    "cancel --nme sim": "There is no option --nme. Did you mean '--name'?",
+    "cancel 2_1 2_0": "There is no element 2[0]",
+    "cancel 1,999": "There is no job 999",
     "signal USR3 1": "There is no signal 'USR3'",
     "modify 1": "Give an option to change",
     "modify 2_1 --time 1h": "modify the whole of job 2",
@@ -120,6 +128,10 @@ def test_what_is_too_large_is_refused(two_jobs):
 def test_a_folder_that_is_gone_is_refused(two_jobs):
     (gone := two_jobs.work / "gone").mkdir()
     assert "no longer exists" in refusal(two_jobs, "submit", "--", "true", cwd=gone, preexec_fn=gone.rmdir)
+
+
+def test_a_closed_standard_input_is_refused(two_jobs):
+    assert "Cannot read -" in refusal(two_jobs, "submit", "-", preexec_fn=lambda: os.close(0))
 
 
 def test_bad_input_starts_no_cluster_and_nor_does_a_question(cluster):

@@ -76,6 +76,8 @@ def test_signal_takes_a_name_or_a_number(idle):
     await_text(idle.work / "o", "up")
     idle.xce("signal", "SIGUSR1", job)
     await_text(idle.work / "o", "one")
+    idle.xce("signal", "-USR1", job)
+    until(lambda: text_of(idle.work / "o").count("one") == 2)
     idle.xce("signal", job, "-s", int(signal.SIGUSR2))
     assert idle.ended(job)["exit_code"] == 9
     assert "is not running" in idle.xce("signal", "USR1", idle.submit("true", "--hold"), status=1).stderr
@@ -139,3 +141,9 @@ def test_a_wrong_id_or_an_empty_name_stops_the_whole_command(idle):
     idle.xce("cancel", job, 999_999, status=2)
     idle.xce("cancel", "--name", "", status=2)
     assert states(idle, job) == ["HELD"]
+
+
+def test_jobs_may_be_named_with_commas_between_and_more_than_once(idle):
+    job, array = idle.submit("true", "--hold"), idle.submit("true", "--hold", "--array", "1-4")
+    assert idle.xce("cancel", f"{array}_3,{array}_1", f"{array}_3").stdout.startswith(f"Cancelled job {array}[1,3] ")
+    assert states(idle, f"{array}[2,3],{job}") == ["HELD", "HELD", "EXIT"]

@@ -85,6 +85,13 @@ def test_tables_fit_the_terminal_and_let_no_escape_sequence_through(idle, column
         assert len(lines) > 2
 
 
+def test_a_narrow_terminal_still_shows_why_a_job_failed(idle):
+    idle.ended(job := idle.submit("exit 3", "--cwd", "漢字" * 9))
+    assert "launch: on" in Terminal(idle, "jobs", job, columns=40).finish()
+    story = "".join(Terminal(idle, "story", job, columns=40).finish().split())
+    assert "漢字" * 9 + ":Nosuchfile" in story
+
+
 def test_there_is_no_colour_in_a_pipe_or_when_it_is_declined_and_any_locale_will_do(idle):
     job = int(idle.xce("submit", "--name", os.fsencode(HOSTILE) + b"\xff", "--", HOSTILE).stdout)
     plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -90,6 +90,26 @@ def test_logs_of_an_array_shows_each_element_in_turn(idle):
     assert idle.xce("logs", f"{job}_2").stdout == "element 2\n"
 
 
+def test_logs_of_an_array_goes_on_past_a_missing_file_and_then_fails(idle):
+    idle.xce("wait", job := idle.submit("echo here", "--array", "1-2"))
+    for index, left in (1, "here\n"), (2, ""):
+        (idle.work / f"xce-{job}_{index}.out").unlink()
+        result = idle.xce("logs", job, status=1)
+        assert (result.stdout, result.stderr.count("Cannot read")) == (left, index)
+        assert "has not run" not in result.stderr
+
+
+def test_following_a_huge_array_ends_when_it_is_cancelled(idle):
+    job = idle.submit("echo ran", "--array", "1-10000000", "--hold")
+    follower = idle.popen("logs", "-f", job)
+    assert follower.stderr.readline() == f"==> {job}[1] <==\n"
+    idle.xce("release", last := f"{job}[10000000]")
+    idle.xce("wait", last)
+    idle.xce("cancel", job)
+    assert follower.stderr.readline() == f"==> {last} <==\n"
+    assert follower.communicate() == ("ran\n", "")
+
+
 def test_logs_shows_a_file_that_elements_share_once(idle):
     command = "echo $XCE_ARRAY_INDEX; echo own $XCE_ARRAY_INDEX >&2"
     job = idle.submit(command, "--array", "1-3%1", "--output", "all", "--error", "e%a", "--hold")
@@ -109,6 +129,8 @@ def test_wait_is_silent_on_success_and_names_what_failed(idle):
     said = idle.xce("wait", good, bad, status=1).stderr
     assert said == f"xce: Job {bad} ended as failed: exit code 3.\nxce: Ended with 1 DONE, 1 EXIT.\n"
     assert f"Job {bad}" in idle.xce("wait", "--name", "unl*", status=1).stderr
+    said = idle.xce("wait", idle.submit("false", "--array", "1-6"), status=1).stderr
+    assert said.count("ended as failed") == 5 and "--state EXIT lists them all" in said
 
 
 def test_wait_gives_up_at_its_timeout_and_leaves_the_job_alone(idle):

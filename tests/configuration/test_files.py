@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import jsonschema
@@ -48,13 +49,16 @@ UNUSABLE = {
     "queues:\n  a: {default: true}\n  b: {default: true}": "3: queues.b.default: 'a' is the default already",
     "queues:\n  normal:\n  b:\n    preempts: [norml]": "4: queues.b.preempts: there is no other queue 'norml'. Did you",
     "lost_after: 1m\nlost_after: 2m": '2: found duplicate key "lost_after"',
+    "lost_after:1m\nkill_grace: 1s": "2: unexpected colon. Check the indentation, and that a plain space follows",
+    "queues:\n  null: {}": "1: queues: a key is empty or null",
+    "# a\n# caf\udce9\n": "2: this is not text in UTF-8",
     "queues:\n\ta:": "2: found a tab",
     "lost_after: 1m\n---\nkill_grace: 1s": "2: expected a single document",
 }
 
 
 def parse(text):
-    return config_file.parse(text.encode(), "x.yaml")
+    return config_file.parse(text.encode(errors="surrogateescape"), "x.yaml")
 
 
 def schema_accepts(text):
@@ -92,6 +96,24 @@ def test_names_that_look_like_numbers_stay_as_written_and_survive_being_shown():
     assert list(config.queues) == ["007", "2030_01", "true", "2030-01-02"]
     assert config.queues["007"].description == "1.10"
     assert parse(config_file.to_yaml(msgspec.json.decode(msgspec.json.encode(config)))) == config
+
+
+def test_settings_that_were_shown_as_json_can_be_read_again():
+    config = parse("queues: {a: {description: 🚀 é}}")
+    assert config_file.build(parse(json.dumps(msgspec.to_builtins(config)))) == config_file.build(config)
+
+
+@pytest.mark.parametrize("text", ["%YAML 1.3\n---", "queues: !!omap [a: 1, a: 2]", "[" * 2000])
+def test_what_the_yaml_library_chokes_on_is_bad_input(text):
+    with pytest.raises(BadInput, match=r"x\.yaml cannot be read as YAML: \w"):
+        parse(text)
+
+
+def test_build_never_writes_over_its_source_and_a_dash_is_standard_output(cluster):
+    (cluster.work / "x.yaml").write_text(text := (GOLDEN / "full.yaml").read_text())
+    assert "write over x.yaml" in cluster.xce("config", "build", "x.yaml", "-o", "./x.yaml", status=2).stderr
+    assert (cluster.work / "x.yaml").read_text() == text
+    assert cluster.xce("config", "build", "x.yaml", "-o", "-", text=False).stdout == (GOLDEN / "full.bin").read_bytes()
 
 
 def test_queues_may_share_settings_through_an_anchor():

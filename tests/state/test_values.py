@@ -35,6 +35,13 @@ def test_index_sets_combine_as_sets_do(a, b):
 
 
 @repeatable
+@given(INDEX, INDEX)
+def test_one_range_is_looked_up_among_many(start, stop):
+    few, many = set(range(start, stop)), set(range(0, 50, 3)) | set(range(1, 20, 3))
+    assert_holds(IndexSet.of(few) & IndexSet.of(many), few & many)
+
+
+@repeatable
 @given(st.sets(INDEX), st.lists(st.tuples(st.sampled_from(["add", "discard"]), INDEX)))
 def test_index_sets_change_as_sets_do(expected, changes):
     indices = IndexSet.of(expected)

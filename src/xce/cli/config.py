@@ -1,6 +1,7 @@
 """`xce config`."""
 
 import json
+import sys
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,7 @@ from xce.client.connection import Connection
 from xce.home import Home
 from xce.model import config_file, limits
 from xce.model.config import Config
+from xce.model.errors import BadInput
 
 
 def config(prog: str, argv: list[str]) -> None:
@@ -38,7 +40,7 @@ def config(prog: str, argv: list[str]) -> None:
             load(arguments.file)
             print(f"{arguments.file} is valid.")
         case "build":
-            Path(arguments.output).write_bytes(config_file.build(load(arguments.file)))
+            _write_built(arguments.file, arguments.output)
         case "apply":
             settings = msgspec.to_builtins(load(arguments.file))
             Connection(Home.find()).write("ApplyConfig", config=settings)
@@ -48,6 +50,16 @@ def config(prog: str, argv: list[str]) -> None:
             print(json.dumps(running, indent=2) if arguments.json else config_file.to_yaml(running).rstrip())
         case "schema":
             print(json.dumps(config_file.schema(), indent=2))
+
+
+def _write_built(source: str, target: str) -> None:
+    built = config_file.build(load(source))
+    if target == "-":
+        sys.stdout.buffer.write(built)
+    elif source != "-" and Path(target).exists() and Path(target).samefile(source):
+        raise BadInput(f"That would write over {source} itself. Give -o another name, such as xce.bin.")
+    else:
+        Path(target).write_bytes(built)
 
 
 def load(path: str) -> Config:

@@ -1,5 +1,6 @@
 """The commands that control jobs. Each returns once its change is committed."""
 
+import re
 import signal as signals
 from collections.abc import Iterable
 from typing import Any
@@ -11,8 +12,8 @@ from xce.cli.terminal import count, say
 from xce.client.connection import Connection
 from xce.client.jobs import Ref, batches
 from xce.home import Home
-from xce.model.errors import BadInput, XceError, suggest
-from xce.model.ranges import format_job
+from xce.model.errors import BadInput, XceError
+from xce.model.ranges import format_ref
 
 
 def cancel(prog: str, argv: list[str]) -> int:
@@ -63,7 +64,9 @@ def requeue(prog: str, argv: list[str]) -> int:
 def signal(prog: str, argv: list[str]) -> int:
     parser = _parser(prog, "Send a signal to every process of running jobs.", "--signal USR1 12\nxce signal USR1 12")
     parser.add_argument("-s", "--signal", type=checked(_signal_number), required=True, help="a name or a number")
-    arguments = parser.parse_intermixed_args(["--signal", *argv] if argv and argv[0][:1].isalpha() else argv)
+    if argv and re.fullmatch(r"[A-Za-z]\w*|-[A-Z0-9]+", argv[0]):  # USR1, or -USR1 and -10 as for `kill`
+        argv = ["--signal", argv[0].removeprefix("-"), *argv[1:]]
+    arguments = parser.parse_intermixed_args(argv)
     return _control(Selection.of(arguments), "signal", "Signalled", signal=arguments.signal)
 
 
@@ -72,7 +75,7 @@ def _signal_number(text: str) -> int:
     numbers = {str(int(number)): int(number) for number in signals.valid_signals()}
     word = text.lower().removeprefix("sig")
     if word not in names | numbers:
-        raise BadInput(f"There is no signal '{text}'. {suggest(word, names)}")
+        raise BadInput(f"There is no signal '{text}'. Give a name such as TERM or USR1, or a number; see `kill -l`.")
     return (names | numbers)[word]
 
 
@@ -112,13 +115,12 @@ def _control(selection: Selection, action: str, done: str, *, ended: bool = Fals
 
 
 def _send(connection: Connection, selection: Selection, refs: list[Ref], done: str, op: str, **fields: object) -> int:
-    if selection.named and len(list(batches(refs))) > 1:
-        for batch in batches(refs):
-            connection.call("Wait", jobs=batch)  # a wrong id is refused before anything is done
     results = [result for batch in batches(refs) for result in connection.write(op, jobs=batch, **fields)["results"]]
     succeeded = [(ref, result) for ref, result in zip(refs, results, strict=True) if not result["problem"]]
     problems = [
-        f"Job {_name(ref)} {result['problem']}." for ref, result in zip(refs, results, strict=True) if result["problem"]
+        f"Job {format_ref(ref)} {result['problem']}."
+        for ref, result in zip(refs, results, strict=True)
+        if result["problem"]
     ]
     if succeeded:
         print(f"{done} {_what(succeeded)}.{_who_has_yet_to_act(result for _, result in succeeded)}")
@@ -131,17 +133,8 @@ def _send(connection: Connection, selection: Selection, refs: list[Ref], done: s
     return 1 if problems else 0
 
 
-def _name(ref: Ref) -> str:
-    job, spans = ref
-    words = [
-        str(first) if first == last else f"{first}-{last}" + f":{step}" * (step > 1)
-        for first, last, step in spans or ()
-    ]
-    return format_job(job, ",".join(words) or None)
-
-
 def _what(succeeded: list[tuple[Ref, dict[str, Any]]]) -> str:
-    jobs = f"job {_name(succeeded[0][0])}" if len(succeeded) == 1 else count(len(succeeded), "job")
+    jobs = f"job {format_ref(succeeded[0][0])}" if len(succeeded) == 1 else count(len(succeeded), "job")
     elements = sum(result["changed"] for _, result in succeeded)
     return f"{jobs} ({count(elements, 'element')})" if elements > len(succeeded) else jobs
 

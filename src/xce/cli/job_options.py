@@ -10,7 +10,7 @@ from xce.cli.parsing import Parser, checked, parse_label, parse_resource, whole
 from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.errors import BadInput
-from xce.model.ranges import parse_array, parse_job
+from xce.model.ranges import parse_array, parse_jobs
 from xce.model.units import now_ms, parse_duration, parse_size, parse_time
 
 Given = dict[str, Any]
@@ -94,21 +94,34 @@ def add_job_options(parser: Parser) -> None:
     add("--env", type=checked(_assignment), action="append", metavar="NAME=VALUE", help="set a variable; repeatable")
     add(
         "--output",
-        type=checked(_path),
+        type=checked(_output_path),
         metavar="PATH",
         help="%%j is the id and %%a the index (xce-%%j.out or xce-%%j_%%a.out)",
     )
-    add("--error", type=checked(_path), metavar="PATH", help="without it, stderr joins the output")
+    add("--error", type=checked(_output_path), metavar="PATH", help="without it, stderr joins the output")
 
 
 def _dependency(want: str, text: str) -> list[tuple[str, Ref]]:
-    return [(want, parse_job(part)) for part in re.split(r",(?![^\[]*\])", text)]  # not the commas of 12[1,3]
+    return [(want, ref) for ref in parse_jobs(text)]
 
 
 def _path(text: str) -> bytes:
     path = os.fsencode(os.path.expanduser(text))
     if not 0 < len(path) <= limits.PATH_BYTES:
         raise BadInput(f"a path must have from 1 to {limits.PATH_BYTES} bytes.")
+    return path
+
+
+def _output_path(text: str) -> bytes:
+    path, name = _path(text), os.path.basename(text)
+    if name in ("", ".", ".."):
+        raise BadInput(f"'{text}' is a folder. Name a file in it, such as {os.path.join(text, 'xce-%j.out')}.")
+    if re.fullmatch(r"-|/dev/(std(in|out|err)|tty|fd/.*)|/proc/self/.*", text):
+        raise BadInput(f"'{text}' is a stream of this command, which a job cannot reach. Name a file, or leave it out.")
+    # Taken literally, LSF's %J or Slurm's %A would have every job write over the last one's output.
+    for pattern in re.findall("%%|%[0-9]?[A-Za-z]", name):
+        if pattern not in ("%%", "%j", "%a"):
+            raise BadInput(f"there is no pattern {pattern}: %j is the id, %a the index and %% a percent sign.")
     return path
 
 

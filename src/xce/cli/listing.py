@@ -7,9 +7,9 @@ from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import print_json_list, print_table, say
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, Ref, Row, rows
+from xce.client.jobs import ACTIVE, Ref, Row, row_name, rows
 from xce.home import Home
-from xce.model.ranges import format_bounds, format_job, parse_job
+from xce.model.ranges import format_job, parse_job
 from xce.model.units import format_duration, format_size
 
 
@@ -30,20 +30,19 @@ def jobs(prog: str, argv: list[str]) -> None:
         print_json_list(found)
     elif lines := [_job_line(row) for row in found]:
         headers = "JOB", "STATE", "NAME", "USER", "QUEUE", "HOST", "TIME", "DETAIL"
-        print_table(headers, lines, shrink=("NAME", "HOST", "DETAIL"))
+        print_table(headers, lines, shrink=("NAME", "HOST", "DETAIL"), spare=("USER", "QUEUE", "HOST", "TIME"))
     else:
         say("No active job matches; --all includes ended ones." if states == ACTIVE else "No job matches.")
 
 
 def _job_line(row: Row) -> Sequence[object]:
-    name = format_job(row["id"], format_bounds(row["indices"], 3) if "indices" in row else row["index"])
     ran = None
     if row["started_at"]:
         end = datetime.fromisoformat(row["finished_at"]) if row["finished_at"] else datetime.now(UTC)
         elapsed = max((end - datetime.fromisoformat(row["started_at"])).total_seconds(), 0)
         ran = f"{elapsed:.1f}s" if elapsed < 10 else format_duration(round(elapsed) * 1000)
     detail = f"{row['reason']}: {row['detail']}" if row["reason"] else row["detail"]
-    return name, row["state"], row["name"], row["user"], row["queue"], ",".join(row["hosts"]), ran, detail
+    return row_name(row), row["state"], row["name"], row["user"], row["queue"], ",".join(row["hosts"]), ran, detail
 
 
 def story(prog: str, argv: list[str]) -> None:
@@ -59,7 +58,7 @@ def story(prog: str, argv: list[str]) -> None:
         (_local_time(event["time"]), format_job(event["id"], event["index"]), event["event"], event["detail"])
         for event in events
     ]
-    print_table(("TIME", "JOB", "EVENT", "DETAIL"), lines)
+    print_table(("TIME", "JOB", "EVENT", "DETAIL"), lines, spare=("TIME",))
 
 
 def _events(connection: Connection, job: Ref) -> Iterator[Row]:

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -93,7 +92,7 @@ def parse_resource(text: str) -> tuple[str, int]:
 def read_file(path: str, limit: int) -> bytes:
     """`-` is standard input."""
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None

@@ -2,19 +2,19 @@
 
 import argparse
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xce.cli.parsing import Parser, checked, parse_label
 from xce.client.connection import Connection
 from xce.client.jobs import ACTIVE, ENDED, Ref, batches, expand
+from xce.model import limits
 from xce.model.errors import BadInput, XceError, suggest
-from xce.model.ranges import parse_job
+from xce.model.ranges import Span, parse_jobs
 
 
 def add_selection(parser: Parser, *, name_and_queue: bool = True) -> None:
-    parser.add_argument(
-        "jobs", nargs="*", type=checked(parse_job), metavar="JOB", help="12, or 12[3], 12_3 or 12[1-5] for elements"
-    )
+    # Read later, by `Selection.of`: the value of a misspelt option must not be blamed for being no job.
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="12, or 12[3], 12_3 or 12[1-5] for elements")
     add = parser.add_argument_group("selecting jobs").add_argument
     if name_and_queue:
         add("--name", type=checked(parse_label), help="with this name, in which * and ? are wildcards")
@@ -33,32 +33,31 @@ def _states(text: str) -> list[str]:
 
 @dataclass(slots=True)
 class Selection:
-    named: list[Ref]
+    named: list[Ref]  # as they were typed, so a job may come more than once
     states: list[str]
-    filters: dict[str, str] = field(default_factory=dict)
+    filters: dict[str, str]
     to_control: bool = False  # then a user who is no operator selects only among their own jobs
 
     @classmethod
     def of(cls, arguments: argparse.Namespace, keys: tuple[str, ...] = ("name", "queue", "user")) -> "Selection":
         filters = {key: value for key in keys if (value := getattr(arguments, key, None)) is not None}
-        merged: dict[int, list[tuple[int, int, int]] | None] = {}
-        for job, spans in sorted(arguments.jobs, key=lambda ref: ref[0]):
-            earlier = merged.get(job, [])
-            merged[job] = None if spans is None or earlier is None else earlier + spans
-        return cls(list(merged.items()), arguments.state, filters)
+        return cls([ref for word in arguments.jobs for ref in parse_jobs(word)], arguments.state, filters)
 
     def resolve(self, connection: Connection, *, ended: bool) -> list[Ref]:
-        """Jobs that are named, or asked for by an ended state, are found whether or not `ended` is set."""
-        if self.named and not (self.filters or self.states):
-            return self.named
-        ended = ended or bool(self.named) or not set(self.states).isdisjoint(ENDED)
-        bounds = connection.call(
-            "Select", ended=ended, states=self.states, controllable=self.to_control and not self.named, **self.filters
-        )
-        if self.named:
+        """Each job once, in order. Those that are named, or asked for by an ended state, are found without `ended`."""
+        refs, narrowed = _merged(self.named), bool(self.filters or self.states)
+        # One request would refuse a wrong id itself. Here it might be hidden, or be found when half the work is done.
+        if narrowed or len(refs) < len(self.named) or len(refs) > limits.TARGETS_PER_REQUEST:
             for batch in batches(self.named):
-                connection.call("Wait", jobs=batch)  # a wrong id is refused, and not just left out
-            return [ref for ref in self.named if bisect_right(bounds, ref[0]) % 2]
+                connection.call("Wait", jobs=batch)
+        if refs and not narrowed:
+            return refs
+        ended = ended or bool(refs) or not set(self.states).isdisjoint(ENDED)
+        bounds = connection.call(
+            "Select", ended=ended, states=self.states, controllable=self.to_control and not refs, **self.filters
+        )
+        if refs:
+            return [ref for ref in refs if bisect_right(bounds, ref[0]) % 2]
         return [(job, None) for job in expand(bounds)]
 
     def require(self) -> "Selection":
@@ -70,3 +69,14 @@ class Selection:
         if refs := self.resolve(connection, ended=ended):
             return refs
         raise XceError(f"No {'' if ended or self.named else 'active '}job matches. `xce jobs --all` lists them.")
+
+
+def _merged(refs: list[Ref]) -> list[Ref]:
+    merged: dict[int, list[Span] | None] = {}
+    for job, spans in refs:
+        earlier = merged.setdefault(job, [])
+        if spans is None or earlier is None:
+            merged[job] = None
+        else:
+            earlier += spans
+    return [(job, spans and sorted(set(spans))) for job, spans in sorted(merged.items())]

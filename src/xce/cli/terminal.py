@@ -9,7 +9,7 @@ _COLOURS = {
     "DONE": "32", "ok": "32", "RUN": "36", "PEND": "33", "HELD": "35", "SUSP": "35",
     "EXIT": "31", "UNKNOWN": "31", "UNAVAIL": "31", "DISCONNECTED": "31",
 }  # fmt: skip
-_NARROWEST = 8
+_NARROWEST = 12
 
 
 def printable(text: str) -> str:
@@ -35,40 +35,53 @@ def print_json_list(items: Iterable[object]) -> None:
     print("[]" if opening == "[\n" else "\n]")
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, shrink: Sequence[str] = ()) -> None:
-    """On a terminal it is made to fit: the columns in `shrink` are cut, or without any the last is wrapped."""
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, shrink: Sequence[str] = (), spare: Sequence[str] = ()
+) -> None:
+    """On a terminal it is made to fit: the columns in `shrink` are cut, or without any the last is wrapped.
+
+    If that is not enough, columns are left out: those in `spare` in turn, and then from the right.
+    """
     from rich.cells import cell_len, set_cell_size  # commands that print no table do not pay for the import
 
-    lines = [list(headers), *(["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    texts = (["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows)
+    lines = [dict(zip(headers, cells, strict=True)) for cells in (headers, *texts)]
+    widths = {header: max(cell_len(line[header]) for line in lines) for header in headers}
     terminal = sys.stdout.isatty()
     if terminal:
         columns = os.get_terminal_size(sys.stdout.fileno()).columns or 80
-        _fit(widths, [headers.index(name) for name in shrink or headers[-1:]], columns)
-        if not shrink and len(widths) == len(headers):
-            lines = [part for line in lines for part in _wrapped(line, widths[-1])]
+        _fit(widths, shrink or headers[-1:], spare, columns)
+        if not shrink and headers[-1] in widths:
+            lines = [part for line in lines for part in _wrapped(line, headers[-1], widths[headers[-1]])]
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     for number, line in enumerate(lines):
         cells = []
-        for header, cell, width in zip(headers, line, widths, strict=False):
+        for header, width in widths.items():
+            cell = line.get(header, "")
             text = set_cell_size(cell, width - 1) + "…" if cell_len(cell) > width else set_cell_size(cell, width)
             code = "1" if number == 0 else _COLOURS.get(cell) if header in ("STATE", "STATUS") else None
             cells.append(f"\033[{code}m{text}\033[0m" if colour and code else text)
         print("  ".join(cells).rstrip())
 
 
-def _wrapped(line: list[str], width: int) -> list[list[str]]:
+def _wrapped(line: dict[str, str], header: str, width: int) -> list[dict[str, str]]:
     from textwrap import wrap
 
-    first, *more = wrap(line[-1], width) or [""]
-    return [[*line[:-1], first], *([""] * (len(line) - 1) + [part] for part in more)]
+    from rich.cells import chop_cells
+
+    # `wrap` counts characters, and some take two cells.
+    parts = [each for part in wrap(line[header], width) for each in chop_cells(part, width)] or [""]
+    return [line | {header: parts[0]}, *({header: part} for part in parts[1:])]
 
 
-def _fit(widths: list[int], flexible: list[int], columns: int) -> None:
-    while (excess := sum(widths) + 2 * (len(widths) - 1) - columns) > 0 and len(widths) > 1:
-        widest = max((i for i in flexible if i < len(widths)), key=widths.__getitem__, default=None)
-        if widest is None or widths[widest] <= _NARROWEST:
-            widths.pop()
-        else:
-            widths[widest] -= max(min(excess, widths[widest] - _NARROWEST) // 8, 1)
-    widths[0] = min(widths[0], columns)
+def _fit(widths: dict[str, int], flexible: Sequence[str], spare: Sequence[str], columns: int) -> None:
+    def excess(sizes: Iterable[int]) -> int:
+        return sum(size + 2 for size in sizes) - 2 - columns
+
+    least = {name: min(width, _NARROWEST) if name in flexible else width for name, width in widths.items()}
+    for name in dict.fromkeys([*spare, *reversed(widths)]):
+        if len(widths) > 1 and excess(least.values()) > 0:
+            del widths[name], least[name]
+    while (over := excess(widths.values())) > 0:
+        name = max(widths, key=lambda name: widths[name] - least[name])
+        widths[name] -= max(min(over, widths[name] - least[name]) // 8, 1)

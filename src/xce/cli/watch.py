@@ -2,17 +2,17 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import say
-from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, Row, progress, rows
+from xce.client.connection import Connection, NoPrimary
+from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, Row, progress, row_name, rows
 from xce.home import Home
 from xce.model.errors import XceError
-from xce.model.ranges import format_bounds, format_job, parse_job
+from xce.model.ranges import format_job, format_ref, parse_job
 from xce.model.units import seconds
 
 _FAILURES_SHOWN = 5
@@ -62,12 +62,16 @@ def _show_bar(updates: Iterable[Counter[str]]) -> Counter[str]:
 
 
 def _explain_failures(connection: Connection, refs: list[Ref], failed: int) -> None:
-    for row in islice(rows(connection, refs, ["EXIT"], each=False), min(failed, _FAILURES_SHOWN)):
-        name = format_job(row["id"], format_bounds(row["indices"]) if "indices" in row else row["index"])
-        say(f"Job {name} ended as {row['reason']}: {row['detail']}.")
+    if not failed:
+        return
+    failures = rows(connection, refs, ["EXIT"], each=False)
+    for row in islice(failures, _FAILURES_SHOWN):
+        say(f"Job {row_name(row)} ended as {row['reason']}: {row['detail']}.")
+    if next(failures, None):
+        say("More have failed; `xce jobs` with --state EXIT lists them all.")
 
 
-def logs(prog: str, argv: list[str]) -> None:
+def logs(prog: str, argv: list[str]) -> int:
     parser = Parser(
         prog,
         "Show a job's output, fetched from its host. For an array, each element's in turn.",
@@ -76,29 +80,55 @@ def logs(prog: str, argv: list[str]) -> None:
     parser.add_argument("job", type=checked(parse_job), metavar="JOB")
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the job has ended")
     arguments = parser.parse_args(argv)
-    connection = Connection(Home.find())
-    (counts,) = connection.call("Wait", jobs=[arguments.job])
-    several, shown = sum(counts.values()) > 1, set[tuple[str, str | None]]()
+    connection, job = Connection(Home.find()), arguments.job
+    several = _counts(connection, job).total() > 1
     cursors: dict[str, list[Row]] = {}
-    for row in rows(connection, [arguments.job], each=arguments.follow):
-        if "indices" in row or ((row["output"], row["error"]) in shown and not arguments.follow):
-            continue  # they have never run, or share files that were shown
+    finished: set[tuple[str, str | None]] = set()  # files that were read to their end; elements may share them
+    has_run = failed = False
+    for row, follow in _elements_with_output(connection, job, arguments.follow):
         name = format_job(row["id"], row["index"])
+        if (files := (row["output"] or name, row["error"])) in finished:
+            continue
         if several:
             print(f"==> {name} <==", file=sys.stderr, flush=True)
-        place = cursors.setdefault(row["output"] or name, [{}, {}])
-        output = OutputReader(connection, row["id"], row["index"], follow=arguments.follow, cursors=place)
+        place = cursors.setdefault(files[0], [{}, {}])
+        output = OutputReader(connection, row["id"], row["index"], follow=follow, cursors=place)
         try:
             copy_output(output)
+        except NoPrimary:
+            raise
         except XceError as error:
-            if not several:
-                raise
             say(str(error))
-        if output.found_an_attempt:
-            shown.add((row["output"] or name, row["error"]))
-    if not shown:
-        detail = f": {row['detail']}" if row["detail"] else ""
-        say(f"Job {row['id']} has no output, because it has not run{detail}.")
+            failed = True
+        has_run |= output.found_an_attempt
+        if output.found_an_attempt and not follow:
+            finished.add(files)
+    if not (has_run or failed):
+        row = next(rows(connection, [job], each=False))
+        say(f"Job {format_ref(job)} has no output, because it has not run{row['detail'] and ': '}{row['detail']}.")
+    return int(failed)
+
+
+def _counts(connection: Connection, job: Ref) -> Counter[str]:
+    return Counter(connection.call("Wait", jobs=[job])[0])
+
+
+def _elements_with_output(connection: Connection, job: Ref, follow: bool) -> Iterator[tuple[Row, bool]]:
+    """Each, and whether to follow it. Once all have ended, those that never ran are passed over as ranges."""
+    followed = -1
+    for row in rows(connection, [job], each=True) if follow and _is_active(connection, job) else ():
+        if row["attempt"] or row["state"] in ACTIVE:
+            yield row, True
+            followed = row["index"] or 0
+            if not _is_active(connection, job):
+                break
+    for row in rows(connection, [job], each=False):
+        if row["attempt"] and (row["index"] or 0) > followed:
+            yield row, False
+
+
+def _is_active(connection: Connection, job: Ref) -> bool:
+    return not _counts(connection, job).keys().isdisjoint(ACTIVE)
 
 
 def copy_output(output: OutputReader) -> None:

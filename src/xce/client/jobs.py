@@ -11,7 +11,7 @@ from typing import Any
 from xce.client.connection import Connection
 from xce.model import limits
 from xce.model.errors import XceError
-from xce.model.ranges import Span, format_job
+from xce.model.ranges import Span, format_bounds, format_job
 
 Ref = tuple[int, list[Span] | None]
 Row = dict[str, Any]
@@ -45,6 +45,10 @@ def rows(connection: Connection, refs: Iterable[Ref], states: Sequence[str] = ()
                 yield from found
             finished, start = page["next"] or (len(batch), 0)
             batch = batch[finished:]
+
+
+def row_name(row: Row) -> str:
+    return format_job(row["id"], format_bounds(row["indices"], 3) if "indices" in row else row["index"])
 
 
 def _place(row: Row) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from xce.model import envelope, limits
 from xce.model.config import Config, Contradiction, check
@@ -48,8 +49,6 @@ def to_yaml(settings: object) -> str:
 
 
 def parse(data: bytes, source: str) -> Config:
-    if len(data) > limits.CONFIG_BYTES:
-        raise BadInput(f"{source} is larger than the limit of {limits.CONFIG_BYTES // limits.MIB} MiB.")
     if data.startswith(BUILT.magic):
         try:
             config = msgspec.msgpack.decode(BUILT.unwrap(data, source), type=Config)
@@ -80,9 +79,15 @@ def _load_yaml(data: bytes, source: str) -> object:
             problem = f"{error.context}, {problem}"
         elif "'\\t'" in problem:
             problem = "found a tab, but YAML is indented with spaces"
+        elif problem.startswith("mapping values"):
+            problem = "unexpected colon. Check the indentation, and that a plain space follows the colon above"
         raise BadInput(f"{source}:{line}: {problem}.") from None
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise BadInput(f"{source} cannot be read as YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+    except ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise BadInput(f"{source}:{line}: this is not text in UTF-8: {error.reason}.") from None
+    except (YAMLError, ValueError, TypeError, RecursionError, AssertionError) as error:  # the library raises them all
+        problem = str(error).partition("\n")[0] or "it is malformed"
+        raise BadInput(f"{source} cannot be read as YAML: {problem}.") from None
 
 
 def _line_of(document: object, path: Path) -> int:
@@ -132,6 +137,8 @@ def _mapping(value: object, path: Path) -> dict[str, object]:
         return {}
     if not isinstance(value, dict):
         raise Contradiction(path or ("the file",), "expected lines like 'key: value', with a space after the colon.")
+    if None in value:
+        raise Contradiction(path or ("the file",), "a key is empty or null; put a name like 'null' in quotes.")
     return {str(key): each for key, each in value.items()}
 
 
@@ -157,5 +164,6 @@ def _scalar(text: str, kind: inspect.Type) -> object:
                 raise BadInput(f"'{text}' is not a valid name: {limits.IDENTIFIER_RULE}.")
             if kind.max_length and len(text) > kind.max_length:
                 raise BadInput(f"is longer than the limit of {kind.max_length} characters.")
-            return text
+            # JSON spells an emoji as two escapes, which YAML leaves apart.
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     raise TypeError(f"the configuration reader does not know {kind}")

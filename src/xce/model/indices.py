@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, compress
+from operator import lt
 
 from msgspec import Struct
 
 from xce.model.ranges import Span, format_bounds
+
+_CLIP_COST = 8  # looking one range up takes about as long as merging this many
 
 
 class IndexSet(Struct, array_like=True, gc=False):
@@ -81,13 +84,29 @@ class IndexSet(Struct, array_like=True, gc=False):
         left, right = bisect_right(self.bounds, start), bisect_left(self.bounds, stop)
         return [start] * (left % 2) + self.bounds[left:right] + [stop] * (right % 2)
 
+    def _sorted_ends(self, other: IndexSet) -> tuple[list[int], list[int]]:
+        """The starts and the stops of both sets. Each stop is then followed by either a gap or an overlap."""
+        both = self.bounds + other.bounds
+        return sorted(both[::2]), sorted(both[1::2])
+
     def __and__(self, other: IndexSet) -> IndexSet:
         few, many = (self, other) if len(self.bounds) < len(other.bounds) else (other, self)
-        return self._of_bounds([bound for start, stop in few.ranges() for bound in many._clip(start, stop)])
+        if len(few.bounds) * _CLIP_COST < len(many.bounds):
+            return self._of_bounds([bound for start, stop in few.ranges() for bound in many._clip(start, stop)])
+        starts, stops = self._sorted_ends(other)
+        return self._of_bounds(_where_below(starts[1:], stops))
 
     def __sub__(self, other: IndexSet) -> IndexSet:
         complement = IndexSet([-1, *other.bounds, 1 << 62])
         return self & complement
 
     def __or__(self, other: IndexSet) -> IndexSet:
-        return self.of_ranges(chain(self.ranges(), other.ranges()))
+        if not (self.bounds and other.bounds):
+            return IndexSet(self.bounds + other.bounds, self.size + other.size)
+        starts, stops = self._sorted_ends(other)
+        return self._of_bounds([starts[0], *_where_below(stops, starts[1:]), stops[-1]])
+
+
+def _where_below(lows: list[int], highs: list[int]) -> list[int]:
+    """The pairs in which the first is below the second, flattened."""
+    return list(chain.from_iterable(compress(zip(lows, highs, strict=False), map(lt, lows, highs))))

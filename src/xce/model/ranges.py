@@ -58,6 +58,11 @@ def parse_job(text: str) -> tuple[int, list[Span] | None]:
     return int(match[1]), parse_spans(elements) if elements else None
 
 
+def parse_jobs(text: str) -> list[tuple[int, list[Span] | None]]:
+    """`12,13[1,3]`: one or more jobs, with commas between them."""
+    return [parse_job(part) for part in re.split(r",(?![^\[]*\])", text)]
+
+
 def format_bounds(bounds: Sequence[int], most: int = 6) -> str:
     """Half-open bounds as `1-5,9`, cut short after `most` ranges."""
     pairs = zip(bounds[: 2 * most : 2], bounds[1 : 2 * most : 2], strict=True)
@@ -67,3 +72,13 @@ def format_bounds(bounds: Sequence[int], most: int = 6) -> str:
 
 def format_job(job: int, index: int | str | None) -> str:
     return str(job) if index is None else f"{job}[{index}]"
+
+
+def format_ref(ref: tuple[int, list[Span] | None]) -> str:
+    """The inverse of `parse_job`."""
+    job, spans = ref
+    words = [
+        str(first) if first == last else f"{first}-{last}" + f":{step}" * (step > 1)
+        for first, last, step in spans or ()
+    ]
+    return format_job(job, ",".join(words) or None)
