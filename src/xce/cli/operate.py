@@ -29,7 +29,7 @@ _QUEUE_ACTIONS = {
 
 
 def host(prog: str, argv: list[str]) -> int:
-    parser = Parser(prog, "Control a host, or bring in a new one.", "xce host close node7 --reason 'bad fan'")
+    parser = Parser(prog, "Control a host, or bring in a new one.", "xce host close node7\nxce host invite node8")
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(name: str, summary: str, options: str = "") -> Parser:
@@ -39,7 +39,7 @@ def host(prog: str, argv: list[str]) -> int:
         return command
 
     for name, (summary, _) in _HOST_ACTIONS.items():
-        action(name, summary).add_argument(
+        action(name, summary, " --reason 'bad fan'").add_argument(
             "--reason", type=checked(parse_text), default="", help="shown by `xce hosts`"
         )
     drain = action("drain", "close it, and wait until its jobs have ended", " --timeout 2h")
