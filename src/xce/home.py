@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from xce.model.errors import Damaged, XceError
 
@@ -129,12 +129,18 @@ def remove_files(*paths: str) -> None:
 
 
 def write_durably(path: str, data: bytes, mode: int = 0o600) -> None:
+    with replacing(path, mode) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: str, mode: int = 0o600) -> Iterator[BinaryIO]:
     """After a crash the file is either the old one or the whole new one."""
     draft = f"{path}.{os.getpid()}.new"
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             os.fchmod(file.fileno(), mode)
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)

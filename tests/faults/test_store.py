@@ -151,7 +151,7 @@ def test_state_that_is_damaged_or_too_new_stops_the_start_and_is_left_untouched(
     def drop_entries(first, stop):
         query(cluster, "DELETE FROM entries WHERE position >= ? AND position < ?", first, stop)
 
-    restore, upgrade = "Put back a copy", "Upgrade XCE"
+    restore, upgrade = "Put back a backup", "Upgrade XCE"
     cases = {
         "a garbled entry": (lambda: set_entry(last - 1, ENTRY.wrap(b"a")[:-1] + b"b"), log, restore),
         "a missing entry": (lambda: drop_entries(last - 1, last), log, restore),

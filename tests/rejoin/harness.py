@@ -16,6 +16,7 @@ from xce.model.resources import MEMORY, SLOTS, Allocation, Share
 from xce.protocol import daemons, requests
 from xce.scheduler.subscriber import Subscriber
 from xce.state import effects, snapshot
+from xce.state.apply import apply
 from xce.state.cluster import State
 
 SILENCE, RESYNC_TIMEOUT, LOST_AFTER, WINDOW = 3, 5, 10, 20
@@ -51,10 +52,8 @@ class Cluster:
 
     # The machinery.
 
-    def _elect(self, state, *first_facts):
+    def _elect(self, state):
         self.controller = Controller(state, state.term + 1, Tail())
-        for fact in first_facts:
-            self.controller.pipeline.propose(fact)
         self.pipes_to.clear()
         self.commits_held = False
         for host in self.hosts.values():
@@ -147,7 +146,8 @@ class Cluster:
     def restore(self, backup):
         state = snapshot.decode(backup, "a backup")
         self.log, self.effects = [], []
-        self._elect(state, Restored(state.generation + 1, state.next_job + 1000))
+        apply(state, Restored(state.generation + 1, state.next_job + 1000))
+        self._elect(state)
 
     def lose(self, host):
         """The host is silent until its rerunnable jobs are given up."""

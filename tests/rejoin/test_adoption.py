@@ -2,11 +2,13 @@ import signal
 
 import pytest
 
-from tests.rejoin.harness import LICENSED, WINDOW
-from xce.model.attempt import Attempt, Finding, Reason, Standing, Status
+from tests.rejoin.harness import LICENSED, RESYNC_TIMEOUT, WINDOW
+from xce.model.attempt import Attempt, Finding, Standing, Status
 from xce.model.facts import Action
 from xce.model.job import JobState
 from xce.protocol.daemons import QueryPage, ReportPage
+from xce.protocol.requests import ReleaseRestore
+from xce.scheduler.decisions import Restoring
 
 
 def report_by_hand(host, *findings):
@@ -57,6 +59,7 @@ def test_an_attempt_from_before_a_restore_is_stale_once_its_job_was_dispatched_a
     first = cores.dispatch(job, host)
     cores.restore(backup)
     other.connect()
+    cores.ask(ReleaseRestore)
     second = cores.dispatch(job, other)
     host.connect()
     assert cores.current(first) == second
@@ -121,8 +124,37 @@ def test_a_no_rerun_job_whose_outcome_a_restore_lost_does_not_run_again(cores, h
     cores.wait(WINDOW + 1)
     cores.restore(backup)
     host.connect()
-    assert cores.state_of(attempt) is JobState.EXIT
-    assert [outcome.reason for outcome in cores.outcomes()] == [Reason.LOST]
+    assert (cores.state_of(attempt), cores.in_use(host)) == (JobState.HELD, {})
+
+
+def test_no_rerun_jobs_that_waited_in_the_backup_are_held_unless_a_host_reports_them(cores, host):
+    reported, unreported, rerunnable = cores.submit(rerun=False), cores.submit(rerun=False), cores.submit()
+    backup = cores.backup()
+    attempt = cores.dispatch(reported, host)
+    cores.restore(backup)
+    host.connect()
+    assert cores.current(attempt) == attempt
+    assert (list(cores.state.jobs[unreported].held), list(cores.state.jobs[rerunnable].pending)) == ([0], [0])
+
+
+@pytest.mark.parametrize("way_out", ["report", "forget", "release"])
+def test_nothing_starts_after_a_restore_until_every_known_host_has_reported(cores, host, other, way_out):
+    job = cores.submit()
+    cores.restore(cores.backup())
+    other.connect()
+    assert [cores.dispatch(job, other)] == cores.declined()
+    scheduler = cores.add_scheduler()
+    host.connect_with_a_slow_keeper()
+    cores.wait(RESYNC_TIMEOUT + 1)  # which releases the host, but tells nothing
+    assert scheduler.waiting[job].obstacle == Restoring(1)
+    if way_out == "report":
+        host.release(host.from_keeper)
+    elif way_out == "forget":
+        host.disconnect()
+        cores.operate("forget", host)
+    else:
+        cores.ask(ReleaseRestore)
+    assert cores.state.jobs[job].running
 
 
 def test_an_attempt_that_was_being_stopped_before_a_restore_is_not_adopted(cores, host):

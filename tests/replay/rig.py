@@ -39,6 +39,7 @@ class Live:
         self.folder, self.now, self.totals = folder, START, {}
         self.archive = Archive(folder)
         self._events, self._position, self._jobs, self._joins = [], 0, 0, 0
+        self._hosts = {}
         self._start(State(config=Config(**settings)))
         for name, slots in ({"h1": 2} if hosts is None else hosts).items():
             self.join(name, slots)
@@ -62,7 +63,9 @@ class Live:
 
     def join(self, name, slots, mem=8 * GIB):
         self._joins += 1
-        self.commit(facts.HostJoined(name, (1, self._joins), HostInfo({"slots": slots, "mem": mem}, "b", "s"), False))
+        info = HostInfo({"slots": slots, "mem": mem}, "b", "s")
+        self._hosts[name] = facts.HostJoined(name, (1, self._joins), info, False)
+        self.commit(self._hosts[name])
 
     def submit(self, *, count=1, held=False, **options):
         for _ in range(count):
@@ -84,7 +87,9 @@ class Live:
     def adopt(self, attempt, host="h1", allocation=None):
         """A restore, and then a host that tells of an attempt from before it."""
         finding = Finding(attempt, Status.RUNNING, self.now, extra=True, spec=spec(), allocation=allocation)
-        self.commit(facts.Restored(2, 1000), facts.Reported(host, (finding,)))
+        hosts = self._hosts.values()
+        ready = [facts.RoundEnded(each.host, each.session, "1.1", True) for each in hosts]
+        self.commit(facts.Restored(2, 1000), *hosts, facts.Reported(host, (finding,)), *ready)
 
     def measure(self, attempt, **amounts):
         self._events.append(UsageChanged((Usage(attempt, amounts),)))

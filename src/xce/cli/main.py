@@ -37,6 +37,8 @@ CLUSTER: Commands = {
     "queue": ("operate", "close, open, pause or resume a queue"),
     "config": ("config", "check, build, apply or show the configuration"),
     "init": ("cluster", "make a cluster whose daemons you start yourself"),
+    "backup": ("backup", "save a running cluster in one file"),
+    "restore": ("restore", "carry on from a backup"),
     "sim": ("sim", "replay or export what the scheduler recorded"),
 }
 DAEMONS: Commands = {

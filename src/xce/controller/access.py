@@ -4,7 +4,15 @@ from xce.controller.checks import Caller, Records
 from xce.model.errors import XceError
 from xce.protocol import requests
 
-OPERATOR_ONLY = (requests.ApplyConfig, requests.ControlHost, requests.ControlQueue, requests.Invite, requests.Revoke)
+OPERATOR_ONLY = (
+    requests.ApplyConfig,
+    requests.ControlHost,
+    requests.ControlQueue,
+    requests.Invite,
+    requests.Revoke,
+    requests.Backup,
+    requests.ReleaseRestore,
+)
 
 
 def authorise(records: Records, caller: Caller, request: requests.Request) -> None:

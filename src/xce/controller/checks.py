@@ -123,6 +123,8 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
             if request.name not in known | state.hosts.keys():
                 raise BadInput(f"No machine called '{request.name}' was invited. {suggest(request.name, known)}")
             return facts.Revoked(key, user, request.name)
+        case requests.ReleaseRestore():
+            return facts.RestoreReleased(key, user)
 
 
 def warning(state: State, spec: JobSpec) -> str | None:

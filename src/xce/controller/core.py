@@ -24,6 +24,7 @@ from xce.model.facts import (
     Purged,
     QueueControlled,
     Reported,
+    RestoreReleased,
     Revoked,
     RoundEnded,
     Submitted,
@@ -41,7 +42,16 @@ PURGE_EVERY_MS = 5000
 PURGE_AT_ONCE = 20_000
 
 UserFact = (
-    Submitted | Modified | Controlled | Configured | HostControlled | QueueControlled | Invited | Enrolled | Revoked
+    Submitted
+    | Modified
+    | Controlled
+    | Configured
+    | HostControlled
+    | QueueControlled
+    | Invited
+    | Enrolled
+    | Revoked
+    | RestoreReleased
 )
 
 

@@ -72,7 +72,7 @@ class ControllerDaemon:
         async def open_doors() -> None:
             await primary.leading.wait()
             membership = Membership(self._home, primary, self._authority)
-            self._serving = Reception(primary, Service(primary, address, membership), membership)
+            self._serving = Reception(primary, Service(self._home, primary, address, membership), membership)
             log.info("primary for term %d, from entry %d", core.term, core.state.position)
             await self._serving.follow_membership()
 

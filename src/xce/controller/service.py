@@ -11,10 +11,12 @@ from typing import Any
 from msgspec import structs
 
 from xce.controller import access, checks
+from xce.controller.backup import send_backup
 from xce.controller.checks import Caller, Records
 from xce.controller.membership import Membership
 from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
+from xce.home import Home
 from xce.model.errors import BadInput, XceError
 from xce.model.facts import Submitted
 from xce.model.indices import IndexSet
@@ -23,7 +25,7 @@ from xce.model.spec import Blobs
 from xce.model.units import format_time
 from xce.net.link import Link
 from xce.protocol import requests
-from xce.state import queues, views
+from xce.state import queues, restoration, views
 from xce.store.history import STORY_PAGE
 
 ROWS_PER_PAGE = 1000
@@ -31,10 +33,10 @@ JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
 
 
 class Service:
-    def __init__(self, primary: Primary, address: str, membership: Membership) -> None:
+    def __init__(self, home: Home, primary: Primary, address: str, membership: Membership) -> None:
         self.output = OutputRelay(primary)
         self._primary, self._state, self._history = primary, primary.state, primary.history
-        self._address, self._membership = address, membership
+        self._home, self._address, self._membership = home, address, membership
 
     async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.Write):
@@ -64,6 +66,8 @@ class Service:
                 return views.resources(self._state)
             case requests.ShowConfig():
                 return self._state.config
+            case requests.Backup():
+                return await send_backup(self._home, self._primary, self._membership.controllers, client)
 
     async def _recall(self, request: requests.Request) -> Records:
         """Fetches the named jobs that have left memory. More may leave while it waits."""
@@ -169,6 +173,8 @@ class Service:
         faults = [*self._primary.faults.values(), *filter(None, core.scheduler_faults.values())]
         if not core.feed.subscribers:
             faults.append("No scheduler is connected, so no job starts.")
+        if self._state.awaited_hosts:
+            faults.append(restoration.describe_wait(self._state))
         return {"primary": self._address, "daemons": daemons, "api": None, "faults": faults}
 
 

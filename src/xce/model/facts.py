@@ -128,6 +128,10 @@ class Revoked(Requested, frozen=True):
     name: str
 
 
+class RestoreReleased(Requested, frozen=True):
+    """Jobs may start, though some hosts have not reported since the restore."""
+
+
 class Dispatch(_Fact, frozen=True):
     """A scheduler's decision. `apply` accepts or declines it, and every mirror learns which from its own `apply`."""
 
@@ -193,6 +197,7 @@ Fact = (
     | Invited
     | Enrolled
     | Revoked
+    | RestoreReleased
     | Dispatch
     | Undelivered
     | HostJoined

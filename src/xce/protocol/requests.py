@@ -119,6 +119,14 @@ class Revoke(Write, frozen=True):
     name: Text
 
 
+class ReleaseRestore(Write, frozen=True):
+    pass
+
+
+class Backup(_Request, frozen=True):
+    """A series of parts, then the manifest."""
+
+
 class Select(_Request, frozen=True):
     """The ids of the jobs that match, as ranges."""
 
@@ -179,5 +187,7 @@ class ShowConfig(_Request, frozen=True):
     pass
 
 
-WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue | Invite | Revoke
-Request = WriteRequest | Select | ListJobs | Wait | Story | Output | Status | Hosts | Queues | Resources | ShowConfig
+WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue | Invite | Revoke | ReleaseRestore
+Request = (
+    WriteRequest | Select | ListJobs | Wait | Story | Output | Status | Hosts | Queues | Resources | ShowConfig | Backup
+)

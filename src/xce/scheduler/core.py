@@ -29,6 +29,7 @@ from xce.scheduler.decisions import (
     OwnObstacle,
     Pend,
     QueuePaused,
+    Restoring,
 )
 from xce.scheduler.picker import Picker, Shape, shape_of
 from xce.state import effects, snapshot
@@ -214,7 +215,7 @@ class Scheduler:
 
     def _stands(self, job: Job, said: Obstacle, allocator: Allocator) -> bool:
         if isinstance(said, Lack):
-            return job.spec.queue not in self.state.paused_queues and allocator.stands(job, said)
+            return not isinstance(self._stoppage(job), QueuePaused | Restoring) and allocator.stands(job, said)
         return type(said) is type(self._stoppage(job))
 
     def obstacles(self, job: Job) -> list[Obstacle]:
@@ -238,10 +239,12 @@ class Scheduler:
             yield stoppage
         yield from allocator.obstacles(job)
 
-    def _stoppage(self, job: Job) -> QueuePaused | Backlog | None:
+    def _stoppage(self, job: Job) -> QueuePaused | Restoring | Backlog | None:
         """What stops the job before the allocator is asked."""
         if job.spec.queue in self.state.paused_queues:
             return QueuePaused(job.spec.queue)
+        if self.state.awaited_hosts:
+            return Restoring(len(self.state.awaited_hosts))
         return Backlog(len(self.unconfirmed)) if len(self.unconfirmed) >= UNCONFIRMED_AT_ONCE else None
 
     def _waits(self, job: Job) -> bool:

@@ -59,8 +59,12 @@ class Backlog(_Tagged, frozen=True):
     unconfirmed: int
 
 
+class Restoring(_Tagged, frozen=True):
+    awaited_hosts: int
+
+
 OwnObstacle = Dependency | NotBefore | ArrayCap  # these keep a job from the picker; the others stop its whole shape
-Obstacle = OwnObstacle | QueuePaused | SharedShort | HostsShort | NoOpenHost | Backlog
+Obstacle = OwnObstacle | QueuePaused | SharedShort | HostsShort | NoOpenHost | Backlog | Restoring
 
 
 class Pend(_Tagged, frozen=True):

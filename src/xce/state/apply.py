@@ -5,9 +5,8 @@ from itertools import takewhile
 from typing import Any
 
 from xce.model import facts
-from xce.model.facts import Answer, Entry, Fact, Purged, Requested, Restored
-from xce.model.indices import IndexSet
-from xce.state import control, dispatch, findings, hosts, lifecycle, members, queues, submission
+from xce.model.facts import Answer, Entry, Fact, Purged, Requested
+from xce.state import control, dispatch, findings, hosts, lifecycle, members, queues, restoration, submission
 from xce.state.cluster import State
 from xce.state.effects import Answered, Effects
 
@@ -31,12 +30,6 @@ def apply(state: State, fact: Fact) -> Effects:
     return out
 
 
-def _restored(state: State, fact: Restored, out: Effects) -> None:
-    if fact.generation > state.generation and fact.next_job > state.next_job:
-        state.skipped_jobs |= IndexSet.of_ranges([(state.next_job, fact.next_job)])
-        state.generation, state.next_job = fact.generation, fact.next_job
-
-
 def _purged(state: State, fact: Purged, out: Effects) -> None:
     for number in fact.jobs:
         # A job with a skipped id stays: another host may yet bring more of its elements.
@@ -56,10 +49,11 @@ _REQUESTS: dict[type, Callable[[State, Any, Effects], Answer]] = {
     facts.Invited: members.invited,
     facts.Enrolled: members.enrolled,
     facts.Revoked: members.revoked,
+    facts.RestoreReleased: restoration.released,
 }
 _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.Elected: hosts.elected,
-    facts.Restored: _restored,
+    facts.Restored: restoration.restored,
     facts.Purged: _purged,
     facts.Dispatch: dispatch.dispatch,
     facts.Undelivered: dispatch.undelivered,

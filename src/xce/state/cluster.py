@@ -25,6 +25,7 @@ class State:
     generation: int = 1
     next_job: int = 1
     skipped_jobs: IndexSet = field(default_factory=IndexSet)  # ids that a restore jumped over
+    awaited_hosts: set[str] = field(default_factory=set)  # those that have not reported since a restore
     config: Config = field(default_factory=Config)
     closed_queues: set[str] = field(default_factory=set)
     paused_queues: set[str] = field(default_factory=set)
@@ -51,6 +52,7 @@ class State:
 
     def remove_host(self, name: str) -> None:
         del self.hosts[name], self.host_used[name], self.host_runs[name]
+        self.awaited_hosts.discard(name)
 
     def add_run(self, run: Run) -> None:
         self.runs[run.attempt] = run

@@ -38,6 +38,8 @@ def _job_objection(state: State, fact: Dispatch) -> str | None:
         return "the job waits for another"
     if job.spec.queue in state.paused_queues:
         return "its queue is paused"
+    if state.awaited_hosts:
+        return "some hosts have not reported since the restore"
     if job.spec.max_running is not None and len(job.running) >= job.spec.max_running:
         return "its array is at its cap"
     return None

@@ -6,7 +6,7 @@ from xce.model.attempt import Finding, Reason, Run, Standing, Status, Stop
 from xce.model.facts import Reported
 from xce.model.host import Host
 from xce.model.job import Job
-from xce.state import adoption, lifecycle
+from xce.state import adoption, lifecycle, restoration
 from xce.state.cluster import State
 from xce.state.effects import Effects, HostChanged, JobEvent, Judged
 
@@ -52,7 +52,8 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
     if finding.status is Status.UNRECOGNIZED or (finding.status is Status.LOST and rebooted):
         doubt = _why_it_may_have_started(state, host, run)
         why = f"{host.name} {doubt or 'never received the dispatch'}"
-        lifecycle.abandon(state, run, why, source, out, may_have_started=doubt is not None)
+        if finding.status is Status.LOST or not restoration.hold_if_unaccounted_for(state, run, why + source, out):
+            lifecycle.abandon(state, run, why, source, out, may_have_started=doubt is not None)
     elif finding.host_fault:
         _host_fault(state, host, job, run, finding, source, out)
     else:

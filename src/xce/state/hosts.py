@@ -38,12 +38,18 @@ def joined(state: State, fact: HostJoined, out: Effects) -> None:
     host.info, host.session, host.joined_position = fact.info, fact.session, state.position
     needs_round = fact.has_news or bool(state.host_runs[host.name])
     _set_contact(host, Contact.RECONCILING if needs_round else Contact.READY, out)
+    if not needs_round:
+        state.awaited_hosts.discard(host.name)
     out.append(Admitted(host.name, fact.session, needs_round))
 
 
 def round_ended(state: State, fact: RoundEnded, out: Effects) -> None:
-    if (host := _host_of(state, fact)) and host.contact is Contact.RECONCILING:
+    if (host := _host_of(state, fact)) is None:
+        return
+    if host.contact is Contact.RECONCILING:
         _set_contact(host, Contact.READY, out)
+    if fact.complete:
+        state.awaited_hosts.discard(host.name)
 
 
 def left(state: State, fact: HostLeft, out: Effects) -> None:

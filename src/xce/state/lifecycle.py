@@ -130,17 +130,15 @@ def wait_on(state: State, job: Job, condition: Condition | None, out: Effects) -
     state.unwatch(job)
     job.waiting_on = left = None if condition is None else simplify(condition, judge)
     state.watch(job)
-    if not isinstance(left, Known):
-        return
-    if left.met:
+    if isinstance(left, Known) and left.met:
         job.waiting_on = None
         note(state, job, None, "ready", f"its dependency is met: {left.because}", out)
-    else:
-        drop(state, job, job.pending | job.held, Reason.DEPENDENCY, left.because, out)
 
 
 def settle(state: State, job: Job, out: Effects) -> None:
     """Draws the consequences of a change for the job itself. Its dependants hear of it from `tell_dependants`."""
+    if isinstance(job.waiting_on, Known):  # it cannot be met. An adopted element may come back to wait long after.
+        drop(state, job, job.pending | job.held, Reason.DEPENDENCY, job.waiting_on.because, out)
     limit = job.spec.max_failures
     if limit is not None and job.failures >= limit and (job.pending or job.held):
         why = f"the array stopped at its limit of {limit} failed"

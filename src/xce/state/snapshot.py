@@ -33,6 +33,7 @@ class Snapshot(Struct):
     blobs: Blobs
     invitations: dict[str, Invitation] = {}
     members: dict[str, Member] = {}
+    awaited_hosts: list[str] = []
 
 
 def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
@@ -53,6 +54,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         answers=state.answers,
         invitations=state.invitations,
         members=state.members,
+        awaited_hosts=sorted(state.awaited_hosts),
         blobs={} if for_mirror else state.blobs,
     )
 
@@ -71,6 +73,7 @@ def restore(snapshot: Snapshot) -> State:
         answers=snapshot.answers,
         invitations=snapshot.invitations,
         members=snapshot.members,
+        awaited_hosts=set(snapshot.awaited_hosts),
     )
     for host in snapshot.hosts:
         state.add_host(host)

@@ -85,7 +85,7 @@ class Page:
             return "its queue is paused"
         if job.spec.begin is not None and job.spec.begin > self._state.now:
             return f"not before {format_time(job.spec.begin)}"
-        return ""
+        return "waits for hosts to report after the restore" if self._state.awaited_hosts else ""
 
     def _running(self, job: Job, run: Run) -> Row:
         spec = run.spec or job.spec

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from xce.model.errors import XceError
 
-RESTORE = "Put back a copy of its folder, or move the whole of XCE_HOME away to start afresh."
+RESTORE = "Put back a backup with `xce restore`, or move the whole of XCE_HOME away to start afresh."
 
 
 class Deposed(XceError):
