@@ -95,8 +95,8 @@ class Cluster:
         assert status in (None, process.returncode), f"{arguments} exited {process.returncode}: {stdout}{stderr}"
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
-    def json(self, *arguments):
-        return json.loads(self.xce(*arguments, "--json").stdout)
+    def json(self, *arguments, **settings):
+        return json.loads(self.xce(*arguments, "--json", **settings).stdout)
 
     def submit(self, shell_command, *options):
         return int(self.xce("submit", *options, "--", "sh", "-c", shell_command).stdout)
@@ -186,6 +186,17 @@ class Cluster:
         assert process.poll() is None, process.log.read_text()
         return process
 
+    def machine(self, name):
+        """The environment of another machine, which shares nothing with this one."""
+        return {"XCE_HOME": str(self.home.with_name(f"{name}-home"))}
+
+    def invite(self, name, *options):
+        return self.xce("host", "invite", name, *options).stdout.strip()
+
+    def join_worker(self, name, *options, trusted=False, env=None, **settings):
+        token = self.invite(name, *["--trusted"] * trusted)
+        return self.start_worker(name, "--join", token, *options, env=self.machine(name) | (env or {}), **settings)
+
     # Clearing up
 
     def processes(self):
@@ -199,7 +210,7 @@ class Cluster:
         return found
 
     def logs(self):
-        files = [*self._logs.iterdir(), *self.home.glob("logs/*.log"), *self.home.glob("workers/*/keeper.log")]
+        files = [*self._logs.iterdir(), *self.home.glob("logs/*.log"), *self.home.parent.glob("*/workers/*/keeper.log")]
         return "\n".join(f"--- {path.name}\n{path.read_text(errors='replace')}" for path in sorted(files))
 
     def close(self):
@@ -216,7 +227,7 @@ class Cluster:
             child.wait()
             for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
                 pipe.close()
-        for note in filter(None, map(read_note, map(str, self.home.glob("workers/*/launchers/*")))):
+        for note in filter(None, map(read_note, map(str, self.home.parent.glob("*/workers/*/launchers/*")))):
             until(lambda note=note: _cleared(note.cgroups), "a cgroup to empty")
 
 

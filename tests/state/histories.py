@@ -19,7 +19,7 @@ HOSTS = ("a", "b", "c")
 WEIGHTS = {
     "submitted": 14, "modified": 5, "controlled": 12, "configured": 2, "host_controlled": 3, "queue_controlled": 2,
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
-    "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3,
+    "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3, "upgraded": 1,
 }  # fmt: skip
 
 
@@ -199,6 +199,9 @@ class Author:
 
     def restore_released(self):
         return self.request(facts.RestoreReleased)
+
+    def upgraded(self):
+        return facts.Upgraded(self.pick(0, 1))
 
     def purged(self):
         return facts.Purged((*sorted(self.state.ended_jobs), self.job_id()), self.state.now - 100)

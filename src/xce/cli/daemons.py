@@ -1,6 +1,7 @@
 """The commands that run a daemon in the foreground. Each imports only its own daemon."""
 
 import argparse
+import os
 import re
 import socket
 
@@ -9,6 +10,7 @@ from xce.cli.parsing import Parser, checked, parse_name, parse_resource, whole
 from xce.home import Home, remove_files
 from xce.model.address import format_address, parse_address
 from xce.model.errors import BadInput
+from xce.net import logs
 
 
 def default_name() -> str:
@@ -33,13 +35,16 @@ def _add_controller_option(parser: Parser) -> None:
     )
 
 
-def _add_join_option(parser: Parser) -> None:
+def _add_shared_options(parser: Parser) -> None:
     parser.add_argument("--join", metavar="TOKEN", help="from `xce host invite`; needed only the first time")
+    parser.add_argument("--log-format", choices=logs.FORMATS, help="of what it writes to stderr (text)")
 
 
 def _home_and_name(role: str, arguments: argparse.Namespace, listen: str | None = None) -> tuple[Home, str]:
     from xce.cli import joining
 
+    if arguments.log_format:
+        os.environ[logs.FORMAT_VARIABLE] = arguments.log_format
     home, name = Home.find(for_site=bool(arguments.join)), getattr(arguments, "name", None)
     if arguments.join:
         name = joining.join(home, arguments.join, role, name, getattr(arguments, "controller", []), listen)
@@ -59,7 +64,7 @@ def controller(prog: str, argv: list[str]) -> None:
         metavar="HOST:PORT",
         help="by default the first free address from `xce init`, or any port on loopback",
     )
-    _add_join_option(parser)
+    _add_shared_options(parser)
     arguments = parser.parse_args(argv)
     listen = arguments.listen
     if arguments.join and (listen is None or listen[0] in ("0.0.0.0", "::") or not listen[1]):
@@ -85,7 +90,7 @@ def scheduler(prog: str, argv: list[str]) -> int | None:
         "xce scheduler\nxce_scheduler -s $XCE_HOME/recording --sim-verify",
     )
     _add_controller_option(parser)
-    _add_join_option(parser)
+    _add_shared_options(parser)
     sim.add_replay_options(parser)
     arguments = parser.parse_args(argv)
     if (status := sim.replay_if_asked(arguments)) is not None:
@@ -115,7 +120,7 @@ def worker(prog: str, argv: list[str]) -> None:
         help="a resource that this host has; repeatable",
     )
     _add_controller_option(parser)
-    _add_join_option(parser)
+    _add_shared_options(parser)
     arguments = parser.parse_args(argv)
 
     from xce.net.runtime import run_daemon

@@ -11,6 +11,7 @@ from pathlib import Path
 from xce.cli.personal import ROLES, failure_note, stop
 from xce.home import Daemon, Home, read_json, write_durably
 from xce.model.limits import MIB
+from xce.net import logs
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ def _unblock_signals() -> None:
 
 
 def main() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s supervisor[%(process)d] %(levelname)s %(message)s")
+    logs.configure("supervisor")
     os.umask(0o077)
     for number in _AWAITED:
         signal.signal(number, signal.SIG_DFL)  # the command that started us may have had them ignored

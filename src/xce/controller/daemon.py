@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from xce.controller import commands
+from xce.controller.examiner import Examiner
 from xce.controller.membership import Membership
 from xce.controller.primary import Primary
 from xce.controller.reception import Reception
@@ -18,11 +19,11 @@ from xce.home import Home
 from xce.model import config_file, limits
 from xce.model.address import format_address
 from xce.model.facts import Configured
-from xce.net import gateway, listen, tls
+from xce.net import gateway, listen, tls, vitals
 from xce.net.dial import Dialer
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import Redirect, ToController, ToWorker, Vouch
+from xce.protocol.daemons import Examine, Redirect, ToController, ToWorker, Vouch
 from xce.store.history import History
 from xce.store.sqlite_log import SqliteLog
 
@@ -72,9 +73,10 @@ class ControllerDaemon:
         async def open_doors() -> None:
             await primary.leading.wait()
             membership = Membership(self._home, primary, self._authority)
-            self._serving = Reception(primary, Service(self._home, primary, address, membership), membership)
+            examiner = Examiner(self._home, primary, membership, self._dialer)
+            self._serving = Reception(primary, Service(self._home, primary, address, membership, examiner), membership)
             log.info("primary for term %d, from entry %d", core.term, core.state.position)
-            await self._serving.follow_membership()
+            await race(self._serving.follow_membership(), examiner.raise_version())
 
         await race(primary.run(), open_doors())
 
@@ -85,7 +87,9 @@ class ControllerDaemon:
         handed_on = False
         try:
             first = await asyncio.wait_for(link.receive(), listen.HANDSHAKE_WITHIN)
-            if self._serving is None:
+            if isinstance(first, Examine) and peer.role == "controller":
+                link.send(await vitals.measure(self._home, "controller", "local"))
+            elif self._serving is None:
                 link.send(Redirect(self._standby.primary))
             else:
                 handed_on = await self._serving.receive(link, peer, first)

@@ -60,7 +60,7 @@ class Primary:
     async def _commit(self, entry: Entry) -> None:
         if self.history.backlog > HISTORY_BACKLOG:
             await self._persist("history", self.history.flush)
-        data = encode_entry(entry)
+        data = encode_entry(entry, self.state.version)
         await self._persist("log", lambda: self._log.append(self.core.term, entry.position, data))
         happened = self.core.committed()
         self._bytes_since_snapshot += len(data)

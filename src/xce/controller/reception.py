@@ -57,6 +57,10 @@ class Reception:
             return f"the certificate of {identity.name} is revoked"
         if isinstance(first, daemons.Vouch) and not identity.trusted:
             return f"{identity.name} was not invited with --trusted, so commands cannot be given there"
+        if isinstance(first, daemons.Subscribe) and first.facts < self._state.version:
+            return (
+                f"it knows the facts of version {first.facts}, but the cluster uses {self._state.version}; upgrade it"
+            )
         return None
 
     async def _attend(self, link: Link[ToController], identity: tls.Identity, first: ToController) -> bool:
@@ -74,9 +78,11 @@ class Reception:
                     lambda: commands.caller(first, self._state, personal=False),
                 )
             case daemons.Subscribe() if identity.role == "scheduler":
-                await self._schedule(link, identity, first)
+                with self.service.examiner.attending(link, identity):
+                    await self._schedule(link, identity, first)
             case daemons.Join() if identity.role == "worker":
-                await self._converse(link, identity, first)
+                with self.service.examiner.attending(link, identity):
+                    await self._converse(link, identity, first)
             case _:
                 log.warning("refused %s %s: it began with %s", identity.role, identity.name, type(first).__name__)
         return False
@@ -85,7 +91,9 @@ class Reception:
         """One scheduler is active. The others wait their turn, which comes when it leaves or falls silent."""
 
         async def keep_waiting() -> None:
-            while await link.receive():
+            while message := await link.receive():
+                if isinstance(message, daemons.Vitals):
+                    self.service.examiner.heard(link, message)
                 link.send(Heartbeat())
 
         turn = asyncio.ensure_future(self._scheduling.acquire())
@@ -109,7 +117,10 @@ class Reception:
             messages = [first]
             while peer in primary.links:
                 for message in messages:
-                    primary.core.receive(peer, message)
+                    if isinstance(message, daemons.Vitals):
+                        self.service.examiner.heard(link, message)
+                    else:
+                        primary.core.receive(peer, message)
                 primary.carry_out()
                 messages, heard = await link.receive_all(), True
 

@@ -13,6 +13,7 @@ from msgspec import structs
 from xce.controller import access, checks
 from xce.controller.backup import send_backup
 from xce.controller.checks import Caller, Records
+from xce.controller.examiner import Examiner
 from xce.controller.membership import Membership
 from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
@@ -22,7 +23,7 @@ from xce.model.facts import Submitted
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.spec import Blobs
-from xce.model.units import format_time
+from xce.model.units import format_time, parse_duration
 from xce.net.link import Link
 from xce.protocol import requests
 from xce.state import queues, restoration, views
@@ -33,8 +34,8 @@ JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
 
 
 class Service:
-    def __init__(self, home: Home, primary: Primary, address: str, membership: Membership) -> None:
-        self.output = OutputRelay(primary)
+    def __init__(self, home: Home, primary: Primary, address: str, membership: Membership, examiner: Examiner) -> None:
+        self.output, self.examiner = OutputRelay(primary), examiner
         self._primary, self._state, self._history = primary, primary.state, primary.history
         self._home, self._address, self._membership = home, address, membership
 
@@ -66,6 +67,9 @@ class Service:
                 return views.resources(self._state)
             case requests.ShowConfig():
                 return self._state.config
+            case requests.Examine():
+                lifetime = parse_duration(self._state.config.certificate_lifetime)
+                return requests.Examination(self._state.version, lifetime, await self.examiner.examine())
             case requests.Backup():
                 return await send_backup(self._home, self._primary, self._membership.controllers, client)
 

@@ -1,4 +1,7 @@
-"""The cluster's configuration. This one model gives the YAML's checks, the JSON Schema and the binary."""
+"""The cluster's configuration. This one model gives the YAML's checks, the JSON Schema and the binary.
+
+Only the file's reader refuses unknown keys: during an upgrade, a daemon must pass over those of a newer build.
+"""
 
 from typing import Annotated
 
@@ -15,7 +18,7 @@ Name = Annotated[str, Meta(pattern=limits.IDENTIFIER)]
 Count = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
 
 
-class Queue(Struct, frozen=True, forbid_unknown_fields=True):
+class Queue(Struct, frozen=True):
     priority: Annotated[
         int, Meta(ge=-limits.PRIORITY, le=limits.PRIORITY, description="Jobs of a higher queue are placed first.")
     ] = 30
@@ -26,7 +29,7 @@ class Queue(Struct, frozen=True, forbid_unknown_fields=True):
     description: Annotated[str, Meta(max_length=limits.NAME_LENGTH, description="Shown by `xce queues`.")] = ""
 
 
-class Config(Struct, frozen=True, forbid_unknown_fields=True):
+class Config(Struct, frozen=True):
     """The settings of an XCE cluster."""
 
     heartbeat_interval: Annotated[Duration, Meta(description="How often a worker reports.")] = "2s"

@@ -36,6 +36,9 @@ def build(config: Config) -> bytes:
 
 def schema() -> dict[str, Any]:
     document = msgspec.json.schema(Config)
+    for section in document["$defs"].values():
+        if "properties" in section:
+            section["additionalProperties"] = False
     for key in document["$defs"]["Config"]["properties"].values():
         if key.get("pattern") in (DURATION_PATTERN, SIZE_PATTERN):
             key |= {"type": ["string", "integer"], "minimum": 0, "maximum": 0}  # in YAML a bare 0 is a number

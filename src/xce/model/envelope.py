@@ -14,8 +14,10 @@ class Format(NamedTuple):
     version: int
     what: str
 
-    def wrap(self, body: bytes) -> bytes:
-        return _HEADER.pack(self.magic, self.version, zlib.crc32(body)) + body
+    def wrap(self, body: bytes, version: int = 0) -> bytes:
+        """An older `version` is for what older builds must still read."""
+        self.check_version(version, "The cluster")
+        return _HEADER.pack(self.magic, version or self.version, zlib.crc32(body)) + body
 
     def unwrap(self, data: bytes, source: str) -> memoryview:
         if len(data) < _HEADER.size or not data.startswith(self.magic):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, msgpack, structs
 
-from xce.model import envelope
+from xce.model import envelope, version
 from xce.model.attempt import Attempt, Finding
 from xce.model.conditions import Condition
 from xce.model.config import Config
@@ -32,6 +32,12 @@ class Restored(_Fact, frozen=True):
 
     generation: int
     next_job: int
+
+
+class Upgraded(_Fact, frozen=True):
+    """Every controller and scheduler knows the facts of this version, so later entries may hold them."""
+
+    version: int
 
 
 class Purged(_Fact, frozen=True):
@@ -187,6 +193,7 @@ class HostLost(HostFact, frozen=True):
 Fact = (
     Elected
     | Restored
+    | Upgraded
     | Purged
     | Submitted
     | Modified
@@ -217,12 +224,12 @@ class Entry(Struct, array_like=True, frozen=True, tag=True, gc=False):
     facts: tuple[Fact, ...]
 
 
-ENTRY = envelope.Format(b"XCEFACT\0", 1, "an entry of XCE's log")
+ENTRY = envelope.Format(b"XCEFACT\0", version.FACTS, "an entry of XCE's log")
 _entry_decoder = msgpack.Decoder(Entry)
 
 
-def encode_entry(entry: Entry) -> bytes:
-    return ENTRY.wrap(msgpack.encode(entry))
+def encode_entry(entry: Entry, version_in_use: int = 1) -> bytes:
+    return ENTRY.wrap(msgpack.encode(entry), version_in_use)
 
 
 def decode_entry(data: bytes, source: str) -> Entry:

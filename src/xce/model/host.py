@@ -24,6 +24,14 @@ class HostInfo(Struct, array_like=True, frozen=True, gc=False):
         return self.only_uid in (None, uid)
 
 
+class Containment(Struct, array_like=True, frozen=True, gc=False):
+    """What a host's keeper can do through cgroups."""
+
+    tracking: bool
+    memory: bool
+    cpu: bool
+
+
 class Contact(StrEnum):
     READY = "READY"
     RECONCILING = "RECONCILING"

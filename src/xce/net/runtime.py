@@ -11,15 +11,13 @@ from typing import Any
 
 import uvloop
 
+from xce.net import logs
+
 log = logging.getLogger(__name__)
 
 
-def configure_logging(role: str) -> None:
-    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role}[%(process)d] %(levelname)s %(message)s")
-
-
 def run_daemon(role: str, main: Coroutine[Any, Any, None]) -> None:
-    configure_logging(role)
+    logs.configure(role)
     os.umask(0o077)
     if role == "controller":
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -5,10 +5,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from xce.model import version
 from xce.model.attempt import Attempt, Finding
 from xce.model.config import Config
 from xce.model.facts import Dispatch, Entry
-from xce.model.host import HostInfo
+from xce.model.host import Containment, HostInfo
 from xce.model.resources import Allocation, Amounts
 from xce.model.spec import JobSpec
 
@@ -48,6 +49,19 @@ class Redirect(Message, frozen=True):
     """A standby's answer to everything."""
 
     primary: str | None
+
+
+class Examine(Message, frozen=True):
+    """The primary's question, to any daemon. To another controller it opens a connection of its own."""
+
+
+class Vitals(Message, frozen=True):
+    release: str
+    facts: int  # the newest version that it knows
+    clock: int
+    disk_free: int
+    certificate_expires: int
+    containment: Containment | None = None  # a worker's
 
 
 # From a worker.
@@ -211,6 +225,7 @@ class Subscribe(Message, frozen=True):
     generation: int  # 0 if the subscriber has no state
     position: int
     pid: int = 0
+    facts: int = version.FACTS  # the newest version that it knows
 
 
 class SnapshotPart(Message, frozen=True):
@@ -237,6 +252,8 @@ ToController = (
     | Renew
     | Vouch
     | FetchHistory
+    | Examine
+    | Vitals
     | Heartbeat
     | Join
     | Update
@@ -262,5 +279,7 @@ ToWorker = (
     | OpenOutput
     | Controllers
     | Accepted
+    | Examine
+    | Vitals
 )
-ToScheduler = Controllers | Refused | Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp
+ToScheduler = Controllers | Examine | Refused | Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp

@@ -1,6 +1,7 @@
 """Messages between a worker and its keeper. A keeper outlives upgrades of its worker, so these only ever grow."""
 
 from xce.model.attempt import Attempt, Finding
+from xce.model.host import Containment
 from xce.protocol.daemons import Acknowledge, Configure, Heartbeat, Launch, Message, Reconciled, Signal, Steer, Update
 
 
@@ -13,6 +14,12 @@ class Hello(Message, frozen=True):
     running: tuple[Attempt, ...]
     unacknowledged: tuple[Attempt, ...]
     pid: int = 0
+    build: tuple[str, int] = ("", 0)  # its release, and the facts that it knows
+    containment: Containment | None = None
+
+
+class Retire(Message, frozen=True):
+    """A keeper of another build is to exit, and leave its jobs to a successor."""
 
 
 class Ask(Message, frozen=True):
@@ -28,5 +35,5 @@ class Tell(Message, frozen=True):
     findings: tuple[Finding, ...]
 
 
-ToKeeper = Configure | Launch | Steer | Signal | Acknowledge | Reconciled | Ask
+ToKeeper = Configure | Launch | Steer | Signal | Acknowledge | Reconciled | Ask | Retire
 FromKeeper = Hello | Update | Tell | Heartbeat

@@ -15,7 +15,7 @@ from xce.model.facts import Action, HostAction, QueueAction
 from xce.model.job import JobState
 from xce.model.members import Role
 from xce.model.ranges import Span
-from xce.protocol.daemons import Cursor
+from xce.protocol.daemons import Cursor, Vitals
 
 Amount = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
 Positive = Annotated[int, Meta(ge=1, le=limits.AMOUNT)]
@@ -171,6 +171,24 @@ class Status(_Request, frozen=True):
     pass
 
 
+class Examine(_Request, frozen=True):
+    """The result is an `Examination`."""
+
+
+class Examined(Struct, frozen=True):
+    role: str
+    name: str
+    vitals: Vitals | None = None
+    clock_offset: int = 0  # from the primary's
+    problem: str | None = None  # why there are no vitals
+
+
+class Examination(Struct, frozen=True):
+    version: int  # of the facts in use
+    certificate_lifetime: int
+    daemons: list[Examined]
+
+
 class Hosts(_Request, frozen=True):
     pass
 
@@ -189,5 +207,17 @@ class ShowConfig(_Request, frozen=True):
 
 WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue | Invite | Revoke | ReleaseRestore
 Request = (
-    WriteRequest | Select | ListJobs | Wait | Story | Output | Status | Hosts | Queues | Resources | ShowConfig | Backup
+    WriteRequest
+    | Select
+    | ListJobs
+    | Wait
+    | Story
+    | Output
+    | Status
+    | Hosts
+    | Queues
+    | Resources
+    | ShowConfig
+    | Backup
+    | Examine
 )

@@ -12,12 +12,12 @@ from xce.home import Home
 from xce.model.config import Config
 from xce.model.errors import XceError
 from xce.model.units import now_ms
-from xce.net import tls
+from xce.net import tls, vitals
 from xce.net.dial import Dialer, redirected
 from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import CaughtUp, Controllers, Decisions, Redirect, Refused, ToScheduler
+from xce.protocol.daemons import CaughtUp, Controllers, Decisions, Examine, Redirect, Refused, ToScheduler
 from xce.scheduler.archive import Archive
 from xce.scheduler.scribe import Scribe
 from xce.scheduler.subscriber import RESEND_AFTER, Subscriber
@@ -60,6 +60,9 @@ class SchedulerDaemon:
                     raise redirected(message.primary)
                 if isinstance(message, Refused):
                     raise XceError(f"The controller refused this scheduler: {message.reason}.")
+                if isinstance(message, Examine):
+                    link.send(await vitals.measure(self._home, "scheduler", self._name))
+                    continue
                 if isinstance(message, Controllers):
                     await self._dialer.learn(message.addresses)
                 if isinstance(message, CaughtUp):

@@ -30,6 +30,10 @@ def apply(state: State, fact: Fact) -> Effects:
     return out
 
 
+def _upgraded(state: State, fact: facts.Upgraded, out: Effects) -> None:
+    state.version = max(state.version, fact.version)
+
+
 def _purged(state: State, fact: Purged, out: Effects) -> None:
     for number in fact.jobs:
         # A job with a skipped id stays: another host may yet bring more of its elements.
@@ -54,6 +58,7 @@ _REQUESTS: dict[type, Callable[[State, Any, Effects], Answer]] = {
 _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.Elected: hosts.elected,
     facts.Restored: restoration.restored,
+    facts.Upgraded: _upgraded,
     facts.Purged: _purged,
     facts.Dispatch: dispatch.dispatch,
     facts.Undelivered: dispatch.undelivered,

@@ -21,6 +21,7 @@ class State:
 
     position: int = 0
     now: int = 0  # when the last entry was committed
+    version: int = 1  # of the facts that the log may hold
     term: int = 0
     generation: int = 1
     next_job: int = 1

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, msgpack
 
-from xce.model import envelope
+from xce.model import envelope, version
 from xce.model.attempt import Run
 from xce.model.config import Config
 from xce.model.facts import Answer
@@ -13,7 +13,7 @@ from xce.model.members import Invitation, Member
 from xce.model.spec import Blobs
 from xce.state.cluster import State
 
-SNAPSHOT = envelope.Format(b"XCESNAP\0", 1, "a snapshot of XCE's state")
+SNAPSHOT = envelope.Format(b"XCESNAP\0", version.FACTS, "a snapshot of XCE's state")
 
 
 class Snapshot(Struct):
@@ -34,6 +34,7 @@ class Snapshot(Struct):
     invitations: dict[str, Invitation] = {}
     members: dict[str, Member] = {}
     awaited_hosts: list[str] = []
+    version: int = 1
 
 
 def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
@@ -41,6 +42,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
     return Snapshot(
         position=state.position,
         now=state.now,
+        version=state.version,
         term=state.term,
         generation=state.generation,
         next_job=state.next_job,
@@ -63,6 +65,7 @@ def restore(snapshot: Snapshot) -> State:
     state = State(
         position=snapshot.position,
         now=snapshot.now,
+        version=snapshot.version,
         term=snapshot.term,
         generation=snapshot.generation,
         next_job=snapshot.next_job,
@@ -85,7 +88,7 @@ def restore(snapshot: Snapshot) -> State:
 
 
 def encode(state: State, *, for_mirror: bool = False) -> bytes:
-    return SNAPSHOT.wrap(msgpack.encode(capture(state, for_mirror=for_mirror)))
+    return SNAPSHOT.wrap(msgpack.encode(capture(state, for_mirror=for_mirror)), state.version)
 
 
 def decode(data: bytes, source: str) -> State:

@@ -11,17 +11,18 @@ import time
 from msgspec import json, msgpack
 
 from xce.home import Home, short_path, try_lock
+from xce.model import version
 from xce.model.errors import XceError
 from xce.model.host import HostInfo
 from xce.model.units import seconds
-from xce.net import gateway, listen, tls
+from xce.net import gateway, listen, tls, vitals
 from xce.net.dial import Dialer, redirected
 from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
 from xce.protocol import daemons
 from xce.protocol.daemons import OpenOutput, OutputOpened, ToWorker
-from xce.protocol.keeper import FromKeeper
+from xce.protocol.keeper import FromKeeper, Hello, Retire
 from xce.worker import core, output
 from xce.worker.keeper.folder import ALREADY_KEPT, Folder
 
@@ -69,7 +70,12 @@ class WorkerDaemon:
         while True:
             link = self._keeper = await self._reach_keeper()
             try:
-                self._core.from_keeper(await link.receive())
+                self._core.from_keeper(hello := await link.receive())
+                # One that we started is kept: if the files were upgraded under us, each successor would differ too.
+                if isinstance(hello, Hello) and hello.build != version.BUILD and self._keeper_process is None:
+                    log.info("replacing the keeper, which runs release %s", hello.build[0])
+                    link.send(Retire())
+                    await self._listen_to_keeper(link)
                 await race(self._listen_to_keeper(link), self._dialer.keep_connected(self._converse))
             except OSError as error:
                 log.warning("keeper: %s", error)
@@ -139,6 +145,10 @@ class WorkerDaemon:
                         log.info("joined %s as %s, in term %d", self._dialer.address, self._core.name, message.term)
                     case daemons.Controllers(addresses):
                         await self._dialer.learn(addresses)
+                    case daemons.Examine() if self._core.hello:
+                        link.send(
+                            await vitals.measure(self._home, "worker", self._core.name, self._core.hello.containment)
+                        )
                     case daemons.Configure(config):
                         log.info("configured: a heartbeat every %s", config.heartbeat_interval)
                     case daemons.OpenOutput() if len(self._streams) < OUTPUT_STREAMS:

@@ -8,15 +8,17 @@ import socket
 import sys
 import time
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from xce.home import remove_files, short_path, try_lock
+from xce.model import version
 from xce.model.attempt import Attempt
 from xce.model.errors import XceError
 from xce.model.units import now_ms, seconds
+from xce.net import logs
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
-from xce.protocol.keeper import FromKeeper, ToKeeper
+from xce.protocol.keeper import FromKeeper, Retire, ToKeeper
 from xce.worker.keeper import core, procs
 from xce.worker.keeper.folder import ALREADY_KEPT, Folder
 from xce.worker.keeper.jobs import Jobs
@@ -48,6 +50,7 @@ class KeeperDaemon:
         self._worker: socket.socket | None = None
         self._frames, self._unsent = FrameDecoder(), bytearray()
         self._stay_until = time.monotonic() + FIRST_WORKER_WITHIN
+        self._retiring = False
         self._next_tick = self._next_sample = self._next_chores = 0.0
         self._awaiting_acknowledgement: set[Attempt] = set()
 
@@ -59,7 +62,7 @@ class KeeperDaemon:
             self._listener.bind(path)
         self._listener.listen()
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
-        while self._worker or self._core.ledger.running or time.monotonic() < self._stay_until or self._owes_outcomes():
+        while self._is_needed():
             for key, _ in self._selector.select(TICK if self._core.ledger.running else CHORES_EVERY):
                 if self._selector.get_map().get(key.fd) is key:  # or an earlier event has closed it
                     key.data()
@@ -69,6 +72,10 @@ class KeeperDaemon:
         remove_files(self._folder.socket)
         self._spool.sync()
         self._jobs.close()
+
+    def _is_needed(self) -> bool:
+        in_use = self._worker or self._core.ledger.running or time.monotonic() < self._stay_until
+        return bool(in_use and not self._retiring) or self._owes_outcomes()
 
     def _owes_outcomes(self) -> bool:
         """Outcomes that the spool could not take live only in this process."""
@@ -132,7 +139,9 @@ class KeeperDaemon:
         self._worker.setblocking(False)
         self._selector.register(self._worker, selectors.EVENT_READ, self._hear_worker)
         self._stay_until = 0
-        self._tell(self._core.hello(os.getpid()))
+        self._tell(
+            structs.replace(self._core.hello(os.getpid()), build=version.BUILD, containment=self._jobs.containment)
+        )
 
     def _drop_worker(self) -> None:
         if self._worker is not None:
@@ -152,7 +161,9 @@ class KeeperDaemon:
         if not data:
             self._drop_worker()
         for body in self._frames.feed(data):
-            self._core.receive(_decode(body), _now())
+            message = _decode(body)
+            self._retiring |= isinstance(message, Retire)
+            self._core.receive(message, _now())
 
     def _tell(self, message: FromKeeper) -> None:
         if self._worker is not None:
@@ -178,7 +189,7 @@ class KeeperDaemon:
 
 def main() -> None:
     path, host = sys.argv[1:]
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s keeper[%(process)d] %(levelname)s %(message)s")
+    logs.configure("keeper")
     folder = Folder(path)
     if try_lock(folder.keeper_lock) is None:
         sys.exit(ALREADY_KEPT)

@@ -11,6 +11,7 @@ from msgspec import msgpack
 
 from xce.home import remove_files
 from xce.model.attempt import Attempt
+from xce.model.host import Containment
 from xce.model.resources import MEMORY
 from xce.model.units import seconds
 from xce.protocol.daemons import Launch
@@ -41,6 +42,9 @@ class Jobs:
         self._finished: list[Family] = []  # their notes must stay until the spool has their outcomes
         self._boot_id = procs.boot_id()
         self._cgroups = cgroups.discover()
+        self.containment = Containment(
+            bool(self._cgroups.tracking), bool(self._cgroups.memory), bool(self._cgroups.cpu)
+        )
         self._cgroup_prefix = f"xce-{os.urandom(4).hex()}-"
         log.info("%s", self._cgroups.describe())
         if any(self._cgroups):
