@@ -9,7 +9,7 @@ import pytest
 from msgspec import structs
 
 from tests.faults.keeper_cases import KeeperCases
-from tests.faults.site import await_death, end, keeper_pid, note_of, outcome, spooled
+from tests.faults.site import await_death, await_log, end, freeze, keeper_pid, note_of, outcome, spooled, thaw
 from tests.harness import kill, until
 from xce.worker.keeper import procs
 from xce.worker.keeper.notes import write_note
@@ -71,3 +71,18 @@ def test_a_host_whose_spool_cannot_be_written_is_closed_and_its_jobs_go_elsewher
     cluster.xce("wait", job)
     assert cluster.lines("runs") == ["w2"] * 3
     assert not cluster.charged()
+
+
+@pytest.mark.parametrize("recover", [thaw, kill])
+def test_a_host_whose_keeper_hangs_does_not_keep_jobs_that_never_start(cluster, site, host, recover):
+    keeper = keeper_pid(cluster)
+    freeze(keeper)
+    job = cluster.submit("echo ran >> runs; exit 7", "--no-rerun")
+    until(lambda: cluster.job(job)["hosts"], "the dispatch")
+    site.configure("worker_resync_timeout: 10ms\n")
+    await_log(host, "keeper does not answer")
+    until(lambda: cluster.host("w1")["status"] in (["DISCONNECTED"], ["UNAVAIL"]), "the host to be taken out")
+    site.configure()
+    recover(keeper)
+    assert cluster.ended(job)["exit_code"] == 7
+    assert cluster.lines("runs") == ["ran"]

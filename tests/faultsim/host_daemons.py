@@ -66,6 +66,10 @@ class WorkerNode(Dialler):
                 case worker.HangUp(why):
                     self.world.tell(f"{self.machine.name} hangs up: {why}")
                     self.drop_link()
+                case worker.LeaveKeeper():
+                    self.world.counts["seen: hung keeper left"] += 1
+                    self._keeper.close()
+                    self._keeper = None
                 case worker.Quit(why):
                     raise Violation(f"the only worker of {self.machine.name} was turned away for good: {why}")
 

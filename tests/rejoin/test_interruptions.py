@@ -1,12 +1,13 @@
 from msgspec import structs
 
-from tests.rejoin.harness import LICENSED, LOST_AFTER, SILENCE, queried
+from tests.rejoin.harness import LICENSED, LOST_AFTER, RESYNC_TIMEOUT, SILENCE, queried
 from xce.model.attempt import Finding, Reason, Status
 from xce.model.facts import Action, Reported
 from xce.model.host import HostInfo
 from xce.model.job import JobState
 from xce.protocol.daemons import PAGE, Join, Joined, QueryPage, Refused, ReportPage, Update
 from xce.protocol.keeper import Tell
+from xce.worker.core import KEEPER_GRACE
 
 
 def test_a_report_with_another_token_is_dropped(cores, host):
@@ -108,6 +109,22 @@ def test_a_silent_hosts_jobs_are_unknown_and_only_the_rerunnable_one_moves(cores
     assert cores.in_use(host) == {"slots": 2}
     cores.operate("forget", host)
     assert [(outcome.attempt, outcome.reason) for outcome in cores.outcomes()] == [(once, Reason.LOST)]
+
+
+def test_a_host_whose_keeper_hangs_stays_away_until_the_keeper_speaks(cores, host):
+    patience = RESYNC_TIMEOUT + KEEPER_GRACE
+    attempt = cores.start(host)
+    cores.wait(2 * patience)
+    assert cores.flags(host) == []  # a keeper with nothing to say is not taken for hung
+
+    host.from_keeper.held = True
+    host.finish(attempt, 7)
+    cores.wait(patience + SILENCE + 1)
+    host.connect()
+    assert (cores.flags(host), cores.state_of(attempt)) == (["UNAVAIL"], JobState.UNKNOWN)
+    host.restart_worker()  # the keeper greets it anew
+    host.connect()
+    assert (cores.flags(host), [outcome.exit_code for outcome in cores.outcomes()]) == ([], [7])
 
 
 def test_the_primarys_own_stall_is_not_its_hosts_silence(cores, host):

@@ -2,7 +2,10 @@
 
 import errno
 import os
+import shutil
 from unittest.mock import patch
+
+import pytest
 
 from xce.worker.keeper.spool import Spool
 
@@ -27,3 +30,17 @@ def test_a_damaged_segment_on_a_full_disk_does_not_bring_back_the_one_before(cor
     assert third.id != first.id  # or it would vouch that what it does not know never started
     assert ledger.unacknowledged[attempt].outcome.exit_code == 7
     assert len(list(tmp_path.glob("*.damaged-*"))) == 1
+
+
+@pytest.mark.parametrize("deleted", ["segment", "folder"])
+def test_a_spool_that_is_deleted_under_its_keeper_is_written_again(cores, host, tmp_path, deleted):
+    folder = tmp_path / "spool"
+    folder.mkdir()
+    spool = Spool(str(folder))
+    spool.recover()
+    attempt = cores.start(host)
+    host.disconnect()
+    host.finish(attempt, 7)
+    shutil.rmtree(folder) if deleted == "folder" else max(folder.iterdir()).unlink()
+    spool.maintain(host.keeper.ledger, keep_for=60)
+    assert Spool(str(folder)).recover().unacknowledged[attempt].outcome.exit_code == 7

@@ -14,6 +14,8 @@ from xce.model.units import seconds
 from xce.protocol import daemons, keeper
 from xce.protocol.daemons import Heartbeat, Message, Usage, pages
 
+KEEPER_GRACE = 5.0  # seconds past a round's timeout, so that a keeper that is only slow is asked again first
+
 
 class ToPrimary(Struct, frozen=True, gc=False):
     message: Message
@@ -27,11 +29,15 @@ class HangUp(Struct, frozen=True):
     why: str
 
 
+class LeaveKeeper(Struct, frozen=True):
+    """It hangs. Connect to it afresh: its next `Hello` shows that it has recovered."""
+
+
 class Quit(Struct, frozen=True):
     why: str
 
 
-Action = ToPrimary | ToKeeper | HangUp | Quit
+Action = ToPrimary | ToKeeper | HangUp | LeaveKeeper | Quit
 
 
 class Worker:
@@ -51,6 +57,7 @@ class Worker:
         self._reporting = False  # no round is awaited, so news goes out as it happens
         self._query: tuple[str, list[Attempt]] | None = None
         self._last_heard = self._last_beat = 0.0
+        self._keeper_silent_since: float | None = None
 
     def drain(self) -> list[Action]:
         actions, self._outbox = self._outbox, []
@@ -79,7 +86,7 @@ class Worker:
     def keeper_lost(self) -> None:
         self.hello, self._usage = None, ()
         if self._connected:
-            self._hang_up("the keeper is gone")
+            self._hang_up("the keeper is out of contact")
 
     def _hang_up(self, why: str) -> None:
         self.disconnected()
@@ -90,8 +97,16 @@ class Worker:
             return
         if now - self._last_heard > self.config.silence_limit:
             self._hang_up(f"the controller has been silent for {now - self._last_heard:.1f}s")
+        elif self._keeper_hangs(now):
+            self.keeper_lost()  # or the host would look healthy, and take jobs that never start
+            self._outbox.append(LeaveKeeper())
         elif now - self._last_beat >= seconds(self.config.heartbeat_interval):
             self._beat(now)
+
+    def _keeper_hangs(self, now: float) -> bool:
+        if self._keeper_silent_since is None:
+            self._keeper_silent_since = now
+        return now - self._keeper_silent_since > seconds(self.config.worker_resync_timeout) + KEEPER_GRACE
 
     def _beat(self, now: float) -> None:
         self._last_beat = now
@@ -147,8 +162,9 @@ class Worker:
             self._outbox.append(ToKeeper(keeper.Ask(page.token, tuple(attempts), page.restored)))
 
     def from_keeper(self, message: keeper.FromKeeper) -> None:
+        self._keeper_silent_since = None
         match message:
-            case daemons.Update():
+            case daemons.Update() if message.findings:
                 self._note(message.findings)
                 if self._reporting:  # or else the coming report will hold it
                     self._outbox += (ToPrimary(daemons.Update(findings)) for _, findings in pages(message.findings))

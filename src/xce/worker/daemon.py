@@ -173,6 +173,9 @@ class WorkerDaemon:
                     self._keeper.send(order)
                 case core.HangUp(why):
                     ending = ConnectionAbortedError(why)
+                case core.LeaveKeeper() if self._keeper is not None:
+                    log.warning("the keeper does not answer, so this host stays away until it does or is killed")
+                    self._keeper.abort()
                 case core.Quit(why):
                     ending = XceError(f"The controller refused this worker: {why}.")
         if ending is not None:

@@ -20,6 +20,7 @@ from xce.protocol.daemons import Launch, Steer, Update, Usage
 from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Record, Settings, Task
 
 ANNOUNCE_START_AFTER = 0.1  # a shorter job's start rides with its outcome
+SPEAK_EVERY = 2.0  # seconds at most, or the worker would take this keeper for hung
 
 
 class Now(NamedTuple):
@@ -95,6 +96,7 @@ class Keeper:
         self._outbox: list[Action] = []
         self._news: list[Finding] = []
         self._disowned: dict[Attempt, float] = {}
+        self._spoke = 0.0
         for task in [task for task in ledger.running.values() if task.boot_id != boot_id]:
             self._write(Over(Finding(task.attempt, Status.LOST, task.started_at, detail="its host rebooted")))
         self._watches = {attempt: _Watch() for attempt in ledger.running}
@@ -213,9 +215,13 @@ class Keeper:
             limit = task.spec.needs.get(MEMORY)
             if limit and task.stop_reason is None and (sample.out_of_memory or sample.memory > limit):
                 self._stop(task, Reason.MEMORY, _over_memory(task), now)
+        self._spoke = now.monotonic
         self._outbox.append(ToWorker(daemons.Heartbeat(tuple(readings))))
 
     def tick(self, now: Now) -> None:
+        if now.monotonic - self._spoke >= SPEAK_EVERY:  # a host with very many processes is measured seldom
+            self._spoke = now.monotonic
+            self._outbox.append(ToWorker(Update(())))
         grace = seconds(self.config.kill_grace)
         for attempt, task in self.ledger.running.items():
             watch, age = self._watches[attempt], now.monotonic - task.began

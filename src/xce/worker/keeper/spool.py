@@ -98,7 +98,8 @@ class Spool:
 
     def maintain(self, ledger: Ledger, keep_for: float) -> None:
         """A new segment also mends a fault, since the ledger has all that the failed writes had."""
-        if self.fault or self._room < 0:
+        deleted = self._descriptor is not None and not os.fstat(self._descriptor).st_nlink
+        if self.fault or deleted or self._room < 0:
             self.rotate(ledger)
         for old in self._segments()[:-1]:
             if time.time() - old.stat().st_mtime > keep_for:
@@ -109,6 +110,7 @@ class Spool:
         path = str(self._folder / f"{number:012}.journal")
         opening = frame(BLOCK.wrap(self._id.encode())) + frame(BLOCK.wrap(msgspec.msgpack.encode(ledger.checkpoint())))
         try:
+            self._folder.mkdir(0o700, exist_ok=True)
             write_durably(path, opening)
             descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
         except OSError as error:
