@@ -6,6 +6,7 @@ from tests.replay import rig
 from tests.replay.rig import GIB, Prompt, dispatches
 from xce.model.conditions import After
 from xce.model.config import Config
+from xce.model.facts import Elected
 from xce.sim.debugger import COMMANDS
 
 
@@ -45,6 +46,20 @@ def test_why_gives_every_obstacle_in_numbers_and_who_holds_what(prompt):
     assert prompt("why 5[7]").splitlines()[1:] == ["5[7] is PEND", "  waits for job 3 to succeed"]
 
 
+def test_why_names_the_hosts_that_take_no_jobs(live):
+    cluster = live({f"h{number}": 1 for number in range(1, 8)})
+    cluster.commit(Elected(1))
+    cluster.submit(slots=2)
+    cluster.round()
+    cluster.join("h1", 1)
+    cluster.round()
+    prompt = Prompt(cluster.folder)
+    for first, rest in (("h1", "nor do 2 other hosts"), ("h2", "nor does 1 other host")):
+        prompt("step")
+        lines = prompt("why 1").splitlines()
+        assert (lines[3], lines[-1]) == (f"    {first} takes no jobs: it is DISCONNECTED", f"    {rest}")
+
+
 def test_why_of_a_job_that_does_not_wait(prompt):
     prompt("goto 13")
     assert prompt("why 1").endswith("1 has ended DONE")
@@ -73,6 +88,18 @@ def test_continue_stops_at_each_round_that_concerns_the_job(prompt):
     prompt("goto start")
     prompt("delete job 3")
     assert "ends here" in prompt("continue")
+
+
+def test_a_breakpoint_that_cannot_be_reached_gets_a_hint(prompt):
+    prompt("goto 14")
+    assert "It has ended by this round" in prompt("break job 1")
+    assert [prompt(f"break job {job}") for job in (2, "5[7]", 99)] == [
+        f"`continue` will stop at job {job}." for job in (2, "5[7]", 99)
+    ]
+    assert prompt("continue").splitlines()[-2:] == [
+        "The recording ends here.",
+        "Job 99 has a breakpoint, but is not in the recording.",
+    ]
 
 
 def test_continue_stops_at_a_mismatch_when_verifying(recorded):
@@ -134,6 +161,8 @@ def test_an_empty_line_repeats_only_a_step(prompt):
         ("why 99", "There is no job 99 yet"),
         ("why 5[99]", "has the elements 1-50"),
         ("why 3[1]", "is not an array"),
+        ("why 0", "ids begin at 1"),
+        ("break job 5[99]", "has the elements 1-50"),
         ("break job", "like `break job 12`"),
         ("delete job 3", "no breakpoint"),
         ("info", "Choose from: breaks, jobs"),

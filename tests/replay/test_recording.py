@@ -197,6 +197,26 @@ def test_goto_by_time_reaches_a_whole_segment_whichever_other_is_damaged(live, b
         path.write_bytes(whole)
 
 
+def test_a_segment_under_anothers_name_is_damage(live, short_segments):
+    cluster = busy(live)
+    cluster.idle(500)
+    first, second, third, *_ = segments(cluster)
+    second.write_bytes(first.read_bytes())
+    with pytest.raises(BadInput, match=f"{second} begins at round 1, .* `goto {int(third.stem)}`"):
+        output(cluster.folder)
+    assert "Rounds 1 to" in output(second)[-1]  # alone, a segment may have any name
+
+
+def test_segments_of_two_recordings_in_one_folder_are_refused(live):
+    cluster = busy(live)
+    opening = records(cluster.folder)[0]
+    opening.round = 2
+    stranger = recording.segment_path(cluster.folder, 2)
+    stranger.write_bytes(recording.encode_opening(opening))
+    with pytest.raises(BadInput, match=f"{stranger} holds round 2 a second time"):
+        output(cluster.folder)
+
+
 def test_a_format_that_is_too_new_is_refused(live, tmp_path):
     cluster = busy(live)
     exported = export(cluster.folder, tmp_path / "export.jsonl")

@@ -186,8 +186,11 @@ class Debugger(cmd.Cmd):
             self.do_info("breaks")
             return
         name, target = _job(argument, "break job")
+        replay = self._player.replay
+        over = replay is not None and views.is_over(replay, *target)
         self._breaks[name] = target
-        self._say([f"`continue` will stop at job {name}."])
+        hint = " It has ended by this round, so `goto` an earlier one first." * over
+        self._say([f"`continue` will stop at job {name}.{hint}"])
 
     def do_delete(self, argument: str) -> None:
         """delete [job ID]: remove one breakpoint, or all."""
@@ -235,7 +238,7 @@ class Debugger(cmd.Cmd):
         """help [COMMAND]: list the commands, or say more of one."""
         if not arg:
             self._say(display.aligned([self._help(name)[0].split(": ", 1) for name in COMMANDS]))
-        elif (name := ALIASES.get(arg, arg.split()[0])) in COMMANDS:
+        elif (name := ALIASES.get(arg, arg.lower().split()[0])) in COMMANDS:
             self._say(self._help(name))
         else:
             raise BadInput(f"There is no command '{arg}'. {suggest(arg, COMMANDS)}")
@@ -292,6 +295,9 @@ class Debugger(cmd.Cmd):
             raise
         if played is None:
             self._say([*batch.notice_lines(player), "The recording ends here."])
+            if player.replay is not None:
+                unseen = (name for name, (job, _) in self._breaks.items() if job >= player.state.next_job)
+                self._say(f"Job {name} has a breakpoint, but is not in the recording." for name in unseen)
         else:
             self.mismatched |= any(pair.differs for pair in played.pairs)
         return played

@@ -93,7 +93,7 @@ class Recording(ABC):
                 try:
                     for record in self._read_or_point_past(segment):
                         if isinstance(record, Opening):
-                            yield from _junction(record, expected, torn)
+                            yield from _junction(record, expected, torn, self.source_of(segment))
                             torn, expected = None, record.round
                         else:
                             expected = record.round + 1
@@ -117,7 +117,9 @@ class Recording(ABC):
             raise _damaged(error, later[0]) from None
 
 
-def _junction(opening: Opening, expected: int | None, torn: Torn | None) -> Iterator[Notice]:
+def _junction(opening: Opening, expected: int | None, torn: Torn | None, source: str) -> Iterator[Notice]:
+    if expected is not None and opening.round < expected:
+        raise BadInput(f"{source} holds round {opening.round} a second time. Were two recordings mixed?")
     if torn and opening.cause == "rotation":  # then its writer went on, so no crash tore it
         raise _damaged(torn, opening.round)
     if torn:
@@ -166,12 +168,20 @@ class SegmentFolder(Recording):
 
     def time_of(self, segment: int) -> int:
         with self._open(segment) as file:
-            return recording.read_header(file, self.source_of(segment))[1]
+            return self._read_header(file, segment)
+
+    def _read_header(self, file: BinaryIO, segment: int) -> int:
+        """Returns the segment's time."""
+        source = self.source_of(segment)
+        first_round, at = recording.read_header(file, source)
+        if first_round != segment:
+            raise BadInput(f"{source} begins at round {first_round}, judging from byte 0. Was it renamed or replaced?")
+        return at
 
     def read_segment(self, segment: int) -> Iterator[Opening | Round]:
         source = self.source_of(segment)
         with self._open(segment) as file:
-            recording.read_header(file, source)
+            self._read_header(file, segment)
             for position, body in recording.read_frames(file, source):
                 yield _decode(position, body, source)
 
@@ -180,7 +190,7 @@ class SegmentFolder(Recording):
         last: deque[tuple[int, bytes]] = deque(maxlen=1)
         source = self.source_of(segment)
         with suppress(Torn, BadInput), self._open(segment) as file:
-            recording.read_header(file, source)
+            self._read_header(file, segment)
             last.extend(recording.read_frames(file, source))
         return _decode(*last[0], source).at if last else None
 

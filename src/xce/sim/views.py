@@ -12,7 +12,7 @@ from xce.model.ranges import format_job
 from xce.model.resources import SLOTS, Amounts, format_amount
 from xce.model.units import format_duration
 from xce.scheduler.books import Books
-from xce.scheduler.decisions import Dependency, HostsShort, Obstacle, SharedShort
+from xce.scheduler.decisions import Dependency, HostsShort, NoOpenHost, Obstacle, SharedShort
 from xce.sim import display
 from xce.sim.display import Line, count, quantity
 from xce.sim.replay import Played, Replay
@@ -108,9 +108,28 @@ def resources(replay: Replay) -> list[Line]:
     return [rows if replay.aside else [row[:-1] for row in rows]]
 
 
+def look_up(replay: Replay, number: int, chosen: IndexSet | None) -> Job | None:
+    """None if the job is yet to come, or has left memory. An id that can name nothing is refused."""
+    if number == 0:
+        raise BadInput("There is no job 0: ids begin at 1. `info jobs` lists this round's.")
+    job = replay.state.jobs.get(number)
+    if job is not None and chosen is not None and not (job.spec.array and job.elements() & chosen):
+        has = f"has the elements {job.elements()}" if job.spec.array else "is not an array"
+        raise BadInput(f"There is no element {number}[{chosen}]: job {number} {has}.")
+    return job
+
+
+def is_over(replay: Replay, number: int, chosen: IndexSet | None) -> bool:
+    job = look_up(replay, number, chosen)
+    if job is None:
+        return number < replay.state.next_job
+    ended = job.done | job.failed | job.cancelled
+    return not (job.unended if chosen is None else (job.elements() & chosen) - ended)
+
+
 def why(replay: Replay, played: Played, number: int, chosen: IndexSet | None = None) -> list[str]:
     state = replay.state
-    job = state.jobs.get(number)
+    job = look_up(replay, number, chosen)
     if job is None:
         if number >= state.next_job:
             raise BadInput(
@@ -118,9 +137,6 @@ def why(replay: Replay, played: Played, number: int, chosen: IndexSet | None = N
                 f"Use `break job {number}` and `continue` to go to its submission."
             )
         raise BadInput(f"Job {number} is not in round {played.round}: it ended earlier. `goto` an earlier time.")
-    if chosen is not None and not (job.spec.array and job.elements() & chosen):
-        has = f"has the elements {job.elements()}" if job.spec.array else "is not an array"
-        raise BadInput(f"There is no element {number}[{chosen}]: job {number} {has}.")
 
     spec = job.spec
     age = format_duration(max(played.at - job.submitted_at, 0))
@@ -152,11 +168,20 @@ def _obstacles(replay: Replay, job: Job) -> Iterator[str]:
         else:
             yield display.obstacle(obstacle)
         yield from (f"  {line}" for line in _holders(replay, obstacle))
+        if isinstance(obstacle, NoOpenHost | HostsShort):
+            yield from (f"  {line}" for line in _hosts_not_open(replay))
     if not obstacles:
         yield "fits in this replay, but the recorded scheduler did not dispatch it"
     picker = replay.scheduler.picker
     if job.id in picker and (ahead := picker.ahead_of(job.id)):
         yield f"is behind {count(ahead, 'job')} of its queue with the same needs"
+
+
+def _hosts_not_open(replay: Replay) -> Iterator[str]:
+    hosts = [host for _, host in sorted(replay.state.hosts.items()) if not host.takes_jobs]
+    yield from (f"{host.name} takes no jobs: it is {','.join(host.flags)}" for host in hosts[:HOLDERS_SHOWN])
+    if rest := hosts[HOLDERS_SHOWN:]:
+        yield f"nor {'do' if rest[1:] else 'does'} {count(len(rest), 'other host')}"
 
 
 def _holders(replay: Replay, obstacle: Obstacle) -> Iterator[str]:
