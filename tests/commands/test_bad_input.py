@@ -14,10 +14,15 @@ FILES = {
     "utf16": "a\n".encode("utf-16"),
     "typo.sh": b"#!/bin/sh\n#XCE --cpu 2\ntrue\n",
     "quote.sh": b"#XCE --name 'a\ntrue\n",
+    "dash.sh": "#XCE \N{EN DASH}cpus 2\ntrue\n".encode(),
+    "curly.sh": "#XCE --name=\N{LEFT DOUBLE QUOTATION MARK}a\N{RIGHT DOUBLE QUOTATION MARK}\ntrue\n".encode(),
+    "continued.sh": b"#XCE --cpus 2 \\\n#  --mem 1G\ntrue\n",
+    "bare.py": b"import os\n",
     "long-line": b"x" * limits.STRING_BYTES,
 }
 OPTIONS = {
     "--cpu 2": "There is no option --cpu. Did you mean '--cpus'?",
+    "-n 2": "There is no option -n. See `xce submit --help`.",
     "--cpus 0": "--cpus: must be at least 1",
     "--cpus two": "'two' is not a whole number",
     "--cpus": "--cpus: expected one argument",
@@ -60,6 +65,9 @@ OPTIONS = {
     "--each-line binary": "binary:1: there is a NUL byte",
     "--each-line utf16": "saved as UTF-16",
     "--each-line long-line": "A line of the list is longer than",
+    "--each-line empty three": "'three' stands before --",
+    "--after 1 2": "'2' stands before --",
+    "--each-line three --output {}.log": "--output: {} stands for the line only in the command",
     "--each-line three --array 2-4": "the list's 3 items",
 }
 COMMANDS = {
@@ -70,6 +78,12 @@ COMMANDS = {
     "submit binary": "not a text script",
     "submit typo.sh": "typo.sh:2: There is no option --cpu",
     "submit quote.sh": "quote.sh:1: no closing quotation",
+    "submit dash.sh": "dash.sh:1: \N{EN DASH} is a word processor's",
+    "submit curly.sh": "curly.sh:1: \N{LEFT DOUBLE QUOTATION MARK} is a word processor's",
+    "submit continued.sh": "continued.sh:1: a line cannot be continued",
+    "submit bare.py": "bare.py has no #! line",
+    "submit --each-line - -": "the script or the list, but not both",
+    "submit -- ''": "The command is empty",
     "run --array 1-2 -- true": "runs one job",
     **{f"{command} 999": "There is no job 999" for command in ("jobs", "wait", "logs", "story", "requeue")},
     "jobs --state BUSY": "'BUSY' is not a state",

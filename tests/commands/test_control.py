@@ -86,6 +86,7 @@ def test_signal_takes_a_name_or_a_number(idle):
 def test_modify_changes_any_option_of_a_pending_job(idle):
     (idle.work / "sub").mkdir()
     job = idle.submit("echo $A $B $XCE_CPUS $XCE_ARRAY_INDEX", "--cpus", 99, "--env", "A=kept")
+    assert "No host has slots=98" in idle.xce("modify", job, "--cpus", 98).stderr
     changes = "--cpus 2 --mem 1G --time 1h --name new --queue other --priority -3 --env B=added --cwd sub --output o%a"
     idle.xce("modify", job, *changes.split(), "--array", 7, "--hold")
     changed = fields(idle.job(job), "state name queue priority memory_bytes time_limit_seconds")

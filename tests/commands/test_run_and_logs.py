@@ -55,6 +55,28 @@ def test_interrupting_run_cancels_its_job(idle, number):
     assert fields(idle.job(job), "state reason") == ("EXIT", "cancelled")
 
 
+def test_a_burst_of_signals_does_not_keep_run_from_cancelling(idle):
+    command = idle.popen("run", "--", "sh", "-c", f"echo $XCE_JOB_ID; {FOREVER}")
+    job = int(command.stdout.readline())
+    while command.poll() is None:
+        command.terminate()
+    assert idle.ended(job)["reason"] == "cancelled"
+
+
+def test_run_names_its_job_when_it_cannot_write_the_output(idle):
+    with open("/dev/full", "w") as full:
+        said = idle.xce("run", "--", "sh", "-c", f"echo up; {FOREVER}", stdout=full, status=1).stderr
+    assert f"No space left on device. Job {idle.json('jobs')[0]['id']} goes on" in said
+
+
+def test_run_says_on_a_terminal_that_its_job_waits_and_the_job_stays_single(idle):
+    terminal = Terminal(idle, "run", "--hold", "--name", "late", "--", "echo", "at last")
+    terminal.expect(f"Job {(job := attached(idle, 'late'))} is queued and has not started yet: `xce release {job}`")
+    assert "cannot become an array" in idle.xce("modify", job, "--array", "1-3", status=1).stderr
+    idle.xce("release", job)
+    assert terminal.finish().endswith("at last\n")
+
+
 def test_run_ends_when_someone_else_cancels_its_pending_job(idle):
     command = idle.popen("run", "--hold", "--name", "doomed", "--", "true")
     idle.xce("cancel", attached(idle, "doomed"))

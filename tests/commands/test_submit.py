@@ -33,6 +33,10 @@ def test_arguments_and_variables_arrive_byte_for_byte(idle):
     assert expected | {b"NEW=a=\xff"} <= set(seen)
 
 
+def test_a_job_gets_no_locale_that_its_submitter_lacked(idle):
+    assert b"LC_CTYPE=\n" in output_of(idle, "--", "env", env={"LANG": "C", "LC_ALL": "", "LC_CTYPE": ""})
+
+
 def test_a_job_is_told_about_itself_and_not_about_the_job_that_submitted_it(idle):
     command = "echo $XCE_JOB_ID ${XCE_ARRAY_INDEX-no} ${XCE_ITEM-no} $XCE_ATTEMPT $XCE_CPUS $XCE_HOSTS $OMP_NUM_THREADS"
     outer = {"XCE_JOB_ID": "999", "XCE_ARRAY_INDEX": "5", "XCE_ITEM": "x"}
@@ -87,12 +91,45 @@ def test_a_script_is_copied_at_submission_and_options_outrank_its_directives(idl
         b"echo fine",
         f"#!{sys.executable} -I\nimport sys\nprint('fine' * sys.flags.isolated)\n".encode(),
         b"\xef\xbb\xbf#!/bin/sh\r\n#XCE --env WORD=fine\r\necho $WORD\r\n",
+        "#XCE\N{NO-BREAK SPACE}--env\N{NO-BREAK SPACE}WORD=fine\necho $WORD\n".encode(),
     ],
-    ids=["no interpreter line", "python", "from Windows"],
+    ids=["no interpreter line", "python", "from Windows", "from a web page"],
 )
 def test_kinds_of_script(idle, script):
     (idle.work / "job").write_bytes(script)
     assert output_of(idle, "job") == b"fine\n"
+
+
+def test_what_a_script_seems_to_say_but_does_not_gets_a_warning(idle):
+    (idle.work / "job").write_text(
+        "#XCE --hold --env A=$HOME/a --env 'B=$meant' --name '\N{EN DASH}a' # $no\n"
+        "#!/bin/bash\n#XCE: --cpus 2\n#SBATCH -c 2\n#SBATCH -t 5\n##XCE --cpus 2\ntrue\n#BSUB -n 2\n"
+    )
+    causes = ("job:1: $HOME is taken as it", "job:2: #! counts only", "job:3: this is only a", "job:4: #SBATCH lines")
+    for cause, line in zip(causes, idle.xce("submit", "job").stderr.splitlines(), strict=True):
+        assert cause in line
+
+
+def test_a_doubtful_submission_is_queued_with_a_warning(idle):
+    (idle.work / "here.sh").write_text("true\n")
+    idle.ended(failed := idle.submit("false"))
+    for arguments, cause in [
+        (["--", "ls | wc"], "No shell runs the command"),
+        (["--", "here.sh"], "write ./here.sh"),
+        (["--begin", "2020-01-01T00:00Z", "--", "true"], "--begin is in the past"),
+        (["--each-line", "here.sh", "--env", "A={}"], "{} in --env is taken as it stands"),
+        (["--after", failed, "--", "true"], f"will never run, because job {failed} ended EXIT"),
+    ]:
+        result = idle.xce("submit", *arguments)
+        assert cause in result.stderr and int(result.stdout) > failed
+
+
+def test_an_id_that_cannot_be_printed_is_not_lost(idle):
+    with open("/dev/full", "w") as full:
+        said = idle.xce("submit", "--hold", "--", "true", stdout=full, status=1).stderr
+    assert f"Job {idle.json('jobs')[0]['id']} is queued" in said
+    idle.xce("submit", "--hold", "--", "true", preexec_fn=lambda: os.close(1))
+    assert len(idle.json("jobs")) == 2
 
 
 def test_a_script_may_come_from_standard_input(idle):

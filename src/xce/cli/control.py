@@ -115,7 +115,8 @@ def _control(selection: Selection, action: str, done: str, *, ended: bool = Fals
 
 
 def _send(connection: Connection, selection: Selection, refs: list[Ref], done: str, op: str, **fields: object) -> int:
-    results = [result for batch in batches(refs) for result in connection.write(op, jobs=batch, **fields)["results"]]
+    answers = [connection.write(op, jobs=batch, **fields) for batch in batches(refs)]
+    results = [result for answer in answers for result in answer["results"]]
     succeeded = [(ref, result) for ref, result in zip(refs, results, strict=True) if not result["problem"]]
     problems = [
         f"Job {format_ref(ref)} {result['problem']}."
@@ -124,6 +125,8 @@ def _send(connection: Connection, selection: Selection, refs: list[Ref], done: s
     ]
     if succeeded:
         print(f"{done} {_what(succeeded)}.{_who_has_yet_to_act(result for _, result in succeeded)}")
+        for warning in dict.fromkeys(answer["warning"] for answer in answers if answer["warning"]):
+            say(warning)
     if not selection.named:  # a selection may well catch jobs that the action does not apply to
         if not succeeded:
             raise XceError(f"That applies to none of the selected jobs. {problems[0]}")

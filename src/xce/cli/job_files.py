@@ -11,6 +11,9 @@ from xce.cli.terminal import count, say
 from xce.model import limits
 from xce.model.errors import BadInput
 
+# A long dash that starts a word, or a curly quote that starts a word or a value.
+_TYPOGRAPHIC = re.compile(r"([\u2010-\u2015\u2212])[-a-z]|(?:[\w=-]*=)?([\u2018-\u201f])")
+
 
 def _read_text(path: str, limit: int) -> bytes:
     data = read_file(path, limit)
@@ -35,41 +38,71 @@ def read_items(path: str) -> list[bytes]:
     return items
 
 
-def read_script(path: str) -> bytes:
+def read_script(path: str, *, before_divider: bool) -> bytes:
+    """With a `--` further on, the word may be a stray one, as in `--each-line *.txt -- gzip {}`."""
+    stray = (
+        f"'{path}' stands before --, but it is neither an option's value nor a script with #!. "
+        "An option takes one value."
+    )
     if path != "-" and not os.path.exists(path):
-        raise BadInput(f"There is no script {path}. To run a command, put -- before it.")
+        raise BadInput(stray if before_divider else f"There is no script {path}. To run a command, put -- before it.")
     script = _read_text(path, limits.COMMAND_BYTES)
+    if before_divider and not script.lstrip().startswith(b"#!"):
+        raise BadInput(stray)
     if b"\0" in script[:80]:
         raise BadInput(f"{path} is not a text script. To run a program, put -- before it.")
     if not script.strip():
         raise BadInput(f"{path} is empty.")
     if b"\0" not in script:  # a script may carry an archive, which must stay as it is
         script = script.replace(b"\r\n", b"\n") if b"\n" in script else script.replace(b"\r", b"\n")
-    return script.lstrip() if script.lstrip().startswith(b"#!") else script
+    if script.lstrip().startswith(b"#!"):
+        return script.lstrip()
+    if path.lower().endswith((".py", ".r", ".pl", ".rb", ".jl", ".js", ".tcl")):
+        raise BadInput(f"{path} has no #! line, so it would run under /bin/sh. Add one that names its interpreter.")
+    return script
 
 
 def directives(script: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
     """The place and the words of each #XCE line before the first command."""
-    in_header = True
+    in_header, foreign = True, set()
     for number, raw in enumerate(script.split(b"\n"), 1):
         line, place = os.fsdecode(raw).strip(), f"{path}:{number}"
         in_header = in_header and (not line or line.startswith("#"))
-        if not (found := re.match(r"#XCE(?=[\s-]|$)(.*)", line)):
-            if in_header and re.match(r"(?i)#\s*XCE\s+--", line):
-                say(f"{place}: this is only a comment; a directive starts with exactly #XCE.")
+        if found := re.match(r"#XCE(?=[\s-]|$)(.*)", line):
+            if not in_header:
+                say(f"{place}: this #XCE line comes after the first command, so it has no effect.")
+                return
+            yield place, _words(found[1], place)
+        elif not in_header:
             continue
-        if not in_header:
-            say(f"{place}: this #XCE line comes after the first command, so it has no effect.")
-            return
-        lexer = shlex.shlex(found[1], posix=True)
-        lexer.whitespace_split, lexer.commenters = True, ""
-        words = []
+        elif re.match(r"(?i)#\s*XCE:?\s*--", line):
+            say(f"{place}: this is only a comment; a directive starts with exactly #XCE.")
+        elif re.match(r"#! ?/", line) and not script.startswith(b"#!"):
+            say(f"{place}: #! counts only on the first line, so this script runs under /bin/sh.")
+        elif (found := re.match(r"#(SBATCH|BSUB|PBS)\b", line)) and found[0] not in foreign:
+            foreign.add(found[0])
+            say(f"{place}: {found[0]} lines have no effect here. `xce submit` reads only #XCE lines.")
+
+
+def _words(text: str, place: str) -> list[str]:
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace += "\N{NO-BREAK SPACE}"  # as in a line that was copied from a web page
+    words = []
+    # As in a shell, # starts a comment only at the start of a word.
+    while not text[(start := lexer.instream.tell()) :].lstrip().startswith("#"):  # type: ignore[attr-defined]
         try:
-            # As in a shell, # starts a comment only at the start of a word.
-            while not found[1][lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
-                if (word := lexer.get_token()) is None:
-                    break
-                words.append(word)
+            word = lexer.get_token()
         except ValueError as error:
-            raise BadInput(f"{place}: {str(error).lower()}.") from None
-        yield place, words
+            continued = "escaped" in str(error)
+            problem = "a line cannot be continued; start the next with #XCE" if continued else str(error).lower()
+            raise BadInput(f"{place}: {problem}.") from None
+        if word is None:
+            break
+        typed = text[start : lexer.instream.tell()].strip()  # type: ignore[attr-defined]
+        if found := _TYPOGRAPHIC.match(typed):
+            raise BadInput(f"{place}: {found[1] or found[2]} is a word processor's. Type a plain quote or -- instead.")
+        if "'" not in typed and (found := re.search(r"(?<!\\)\$(\w+|\{.*?\}|\(.*?\))", typed)):
+            say(f"{place}: {found[0]} is taken as it stands, because nothing in a #XCE line is expanded.")
+        words.append(word)
+    return words

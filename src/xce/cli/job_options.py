@@ -1,17 +1,19 @@
 """A job's options, for `run`, `submit`, `modify` and #XCE lines."""
 
 import argparse
+import math
 import os
 import re
 from typing import Any
 
 from xce.cli.job_files import read_items
 from xce.cli.parsing import Parser, checked, parse_label, parse_resource, whole
+from xce.cli.terminal import say
 from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.errors import BadInput
 from xce.model.ranges import parse_array, parse_jobs
-from xce.model.units import now_ms, parse_duration, parse_size, parse_time
+from xce.model.units import format_time, now_ms, parse_duration, parse_size, parse_time
 
 Given = dict[str, Any]
 
@@ -154,7 +156,15 @@ def to_request(given: Given) -> dict[str, Any]:
     options["environment"] = given.get("env", [])
     spans, cap = given.get("array", (None, None))
     options |= {name: value for name, value in (("array", spans), ("max_running", cap)) if value is not None}
+    if given.get("begin", math.inf) < now_ms() - 60_000:
+        say(f"--begin is in the past ({format_time(given['begin'])}), so it does not keep the job back.")
     if "each_line" in given:
+        for name in ("output", "error", "cwd"):
+            if b"{}" in given.get(name, b""):
+                hint = "" if name == "cwd" else " For a file for each element, use %a."
+                raise BadInput(f"--{name}: {{}} stands for the line only in the command.{hint}")
+        if any(b"{}" in assignment for assignment in options["environment"]):
+            say("{} in --env is taken as it stands. An element finds its line in XCE_ITEM.")
         options["items"] = b"\0".join(read_items(given["each_line"]))
     return options
 

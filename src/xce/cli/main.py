@@ -72,6 +72,8 @@ def _run_daemon(name: str) -> None:
 
 
 def _exit_with(program: str, groups: dict[str, Commands], argv: list[str], example: str = "") -> None:
+    # Python gives None for one that is closed.
+    sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -25,7 +25,8 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if unknown := re.match(r"unrecognized arguments: (-[^\s=]+)", message):
-            raise BadInput(f"There is no option {unknown[1]}. {suggest(unknown[1], self.long_options())}")
+            way_out = suggest(unknown[1], self.long_options(), otherwise=f"See `{self.prog} --help`.")
+            raise BadInput(f"There is no option {unknown[1]}. {way_out}")
         message = message.removeprefix("argument ")
         raise BadInput(message if message.endswith((".", "?")) else f"{message}. See `{self.prog} --help`.")
 

@@ -46,7 +46,8 @@ def bring_up(home: Home, slots: int | None = None) -> bool:
         if home.exists():
             require_personal(home)
         # Before the cluster's own file, so that whoever finds that knows that it may start the cluster.
-        os.makedirs(home.run, 0o700, exist_ok=True)
+        for folder in (home.run, home.logs):
+            os.makedirs(folder, 0o700, exist_ok=True)
         if settings != saved:
             write_durably(home.up_settings, json.dumps(settings).encode())
         if not home.exists():

@@ -2,22 +2,19 @@
 
 import argparse
 import os
+import re
 import resource
-import signal
-from typing import Any, NoReturn
+import sys
+from typing import Any
 
 from xce.cli import job_options
 from xce.cli.job_files import directives, read_script
 from xce.cli.parsing import Parser, parse_text
 from xce.cli.terminal import say
-from xce.client.connection import Connection, NoPrimary
-from xce.client.jobs import OutputReader, progress, rows
+from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.errors import BadInput, XceError
 from xce.model.limits import CARRIED_LIMITS
-
-_INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_COULD_NOT_LAUNCH = 127
 
 
 def submit(prog: str, argv: list[str]) -> None:
@@ -29,10 +26,16 @@ def submit(prog: str, argv: list[str]) -> None:
         usage="%(prog)s [OPTIONS] -- CMD...\n       %(prog)s [OPTIONS] SCRIPT [ARG...]",
     )
     request = _read_request(parser, argv, scripts=True)
-    print(_send(_connect(), request))
+    job = _send(_connect(), request)
+    try:
+        os.write(sys.stdout.fileno(), b"%d\n" % job)
+    except OSError as error:
+        raise XceError(f"Job {job} is queued, but its id could not be printed: {error.strerror}.") from None
 
 
 def run(prog: str, argv: list[str]) -> int:
+    from xce.cli.attendant import Attendant  # `submit` does not pay for the import
+
     parser = Parser(
         prog,
         "Run one job, stream its output, and exit with its status. Ctrl-C cancels it.",
@@ -44,49 +47,8 @@ def run(prog: str, argv: list[str]) -> int:
         raise BadInput("`xce run` runs one job. For an array, use `xce submit` and then `xce wait`.")
     connection = _connect()
     connection.call("Status")  # the wait for a primary can be interrupted; the submission cannot
-    for number in _INTERRUPTIONS:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _interrupt)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTIONS)
-    job = _send(connection, request | {"attached": True})
-    try:
-        return _attend(connection, job)
-    except NoPrimary as error:
-        raise XceError(f"{error} Job {job} goes on; `xce logs -f {job}` follows it.") from None
-
-
-def _interrupt(number: int, _frame: object) -> NoReturn:
-    raise KeyboardInterrupt(number)
-
-
-def _attend(connection: Connection, job: int) -> int:
-    from xce.cli.watch import copy_output  # `submit` does not pay for the import
-
-    output = OutputReader(connection, job, None, follow=True)
-    try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTIONS)
-        copy_output(output)
-    except (KeyboardInterrupt, BrokenPipeError) as interruption:
-        connection.close()
-        connection.write("Control", action="cancel", jobs=[(job, None)])
-        if isinstance(interruption, BrokenPipeError):
-            return 128 + signal.SIGPIPE
-        say(f"Cancelled job {job}, and waiting for it to stop. Ctrl-C again leaves at once.")
-        copy_output(output)
-        return 128 + int(interruption.args[0])
-    except NoPrimary:
-        raise
-    except XceError as error:
-        say(str(error))  # the output is out of reach, but the job's status is not
-        list(progress(connection, [(job, None)], None, 30))
-    (row,) = rows(connection, [(job, None)], each=True)
-    if row["reason"] not in (None, "failed") or row["signal"]:
-        say(f"Job {job} ended as {row['reason']}: {row['detail']}.")
-    if row["state"] == "DONE":
-        return 0
-    if row["reason"] == "launch":
-        return _COULD_NOT_LAUNCH
-    return 128 + int(row["signal"]) if row["signal"] else row["exit_code"] or 1
+    attendant = Attendant(connection)
+    return attendant.attend(_send(connection, request | {"attached": True}))
 
 
 def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> dict[str, Any]:
@@ -100,15 +62,19 @@ def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> dict[str
         parser.error("Give a command after --" + ", or a script" * scripts)
     name, script = words[0] if words else given["each_line"], None
     if scripts and arguments.words:
-        script, words = read_script(name), words[1:]
+        if name == "-" == given.get("each_line"):
+            raise BadInput("Standard input can hold the script or the list, but not both.")
+        script, words = read_script(name, before_divider=divider < len(argv)), words[1:]
         given = job_options.overlay(_directives(script, name), given)
         if words and words[0].partition("=")[0] in parser.long_options():
             say(f"{words[0]} comes after the script, so it goes to the script and not to XCE.")
+    elif words:
+        _check_command(name, given)
 
     options = job_options.to_request(given)
     options.setdefault("name", parse_text(os.path.basename(name)[:255]))
     options["cwd"] = options.get("cwd") or job_options.here()
-    options["environment"] = [b"=".join(variable) for variable in os.environb.items()] + options["environment"]
+    options["environment"] = _environment() + options["environment"]
     umask = os.umask(0o077)
     limits = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in CARRIED_LIMITS}
     return {
@@ -118,6 +84,25 @@ def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> dict[str
         "umask": umask,
         "limits": limits,
     }
+
+
+def _check_command(name: str, given: job_options.Given) -> None:
+    """The job's host may have commands that this one lacks, so a doubtful one gets only a warning."""
+    if not name:
+        raise BadInput("The command is empty.")
+    if re.match(r"[^/]*\s|\w+=", name):
+        say(f"No shell runs the command, so '{name}' is taken for a program's name. For a shell: -- sh -c '...'")
+    elif "/" not in name and "cwd" not in given and os.path.isfile(name):
+        from shutil import which
+
+        if which(name) is None:
+            say(f"{name} is looked for in PATH. For the file in this folder, write ./{name}.")
+
+
+def _environment() -> list[bytes]:
+    """As this command was given it: in the C locale, Python adds an LC_CTYPE to os.environ."""
+    with open("/proc/self/environ", "rb") as file:
+        return [variable for variable in file.read().split(b"\0") if b"=" in variable]
 
 
 def _directives(script: bytes, path: str) -> job_options.Given:
@@ -134,13 +119,18 @@ def _directives(script: bytes, path: str) -> job_options.Given:
 def _connect() -> Connection:
     """Starts a personal cluster if there is none, or if `xce up` looks after it and it is not running."""
     home = Home.find()
+    answers = False
     if home.exists():
         connection = Connection(home)
-        if connection.connect() or not os.path.exists(home.up_settings):
+        if not os.path.exists(home.up_settings):
             return connection
+        # Without its supervisor, a cluster that answers may have no worker, and would never get one.
+        if (answers := connection.connect()) and any(daemon.role == "supervisor" for daemon in home.daemons()):
+            return connection
+        connection.close()
     from xce.cli.personal import bring_up  # only a first command pays for the import
 
-    if bring_up(home):
+    if bring_up(home) and not answers:
         say(f"Started a personal cluster in {home.path}. `xce down` stops it.")
     return Connection(home)
 

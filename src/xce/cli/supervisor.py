@@ -44,7 +44,8 @@ class Ward:
     def _mourn(self, status: int) -> None:
         log.warning("the %s ended with status %d", self._role, status)
         self._process = None
-        failed_at_once = status > 0 and time.monotonic() - self._started_at < _LONGEST_PAUSE
+        crashed = status not in (0, -signal.SIGKILL, -signal.SIGTERM)
+        failed_at_once = crashed and time.monotonic() - self._started_at < _LONGEST_PAUSE
         self._pause = min(self._pause * 2 + 0.2, _LONGEST_PAUSE) if failed_at_once else 0
         self._not_before = time.monotonic() + self._pause
         if status > 0:
@@ -57,6 +58,7 @@ class Ward:
             settings = read_json(self._home.up_settings)
             command += ["--name", settings["name"]]
             command += [] if settings["slots"] is None else ["--slots", str(settings["slots"])]
+        self._log.parent.mkdir(0o700, exist_ok=True)  # people delete logs
         with self._log.open("ab") as file:
             self._process = subprocess.Popen(command, stdout=file, stderr=file, preexec_fn=_unblock_signals)
         self._started_at = time.monotonic()

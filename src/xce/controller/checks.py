@@ -127,7 +127,17 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
             return facts.RestoreReleased(key, user)
 
 
-def warning(state: State, spec: JobSpec) -> str | None:
+def warning(state: State, fact: UserFact) -> str | None:
+    if isinstance(fact, facts.Modified):
+        return next(filter(None, (_misfit(state, change.spec) for change in fact.changes)), None)
+    if not isinstance(fact, facts.Submitted):
+        return None
+    if isinstance(fact.waiting_on, Known) and not fact.waiting_on.met:
+        return f"The job will never run, because {fact.waiting_on.because}."
+    return _misfit(state, fact.spec)
+
+
+def _misfit(state: State, spec: JobSpec) -> str | None:
     """A job that cannot start as things are is still queued: a larger host may yet join."""
     if state.hosts and not any(fits(spec.needs, host.info.capacity, {}) for host in state.hosts.values()):
         wanted = " ".join(format_amount(name, amount) for name, amount in spec.needs.items())

@@ -19,7 +19,6 @@ from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
 from xce.home import Home
 from xce.model.errors import BadInput, XceError
-from xce.model.facts import Submitted
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.spec import Blobs
@@ -96,7 +95,7 @@ class Service:
         answer, warning = self._state.answers.get(request.key), None
         if answer is None:
             fact = checks.check(records, caller, request)
-            warning = checks.warning(self._state, fact.spec) if isinstance(fact, Submitted) else None
+            warning = checks.warning(self._state, fact)
             answer = await self._primary.answer(fact)
         if answer.refusal is not None:
             raise XceError(answer.refusal)

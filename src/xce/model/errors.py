@@ -19,13 +19,13 @@ class Damaged(XceError):
     """Stored data is not what was written, or is in a format that this version cannot read."""
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A sentence that offers the nearest of `known`, or else lists them."""
     from difflib import get_close_matches  # only errors pay for the import
 
     names = sorted(known)
     if nearest := get_close_matches(word[:100].lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"
-    if not names:
-        return "There are none."
-    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+    if otherwise or not names:
+        return otherwise or "There are none."
+    return f"Choose from: {', '.join(names[:20])}{f' and {len(names) - 20:,} more' * (len(names) > 20)}."

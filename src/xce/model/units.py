@@ -26,7 +26,7 @@ def parse_duration(text: str) -> int:
         total = sum(float(part or 0) * unit for part, unit in zip(match.groups(), _MILLISECONDS.values(), strict=False))
         if total > limits.DURATION_MS:
             raise BadInput(f"'{text}' is longer than the limit of {format_duration(limits.DURATION_MS)}.")
-        return round(total)
+        return max(round(total), int(total > 0))  # 0 can mean no limit
     # LSF and Slurm read these two forms differently, so neither reading is safe.
     if re.fullmatch(_NUMBER, word):
         raise BadInput(f"'{text}' needs a unit: write {word}s, {word}m or {word}h.")

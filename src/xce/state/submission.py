@@ -12,6 +12,8 @@ from xce.state.cluster import State
 from xce.state.control import hosts_to_act
 from xce.state.effects import Effects
 
+_SPOKEN = {"needs": "resources", "shared": "resources", "after": "dependency", "items": "lines"}
+
 
 def submitted(state: State, fact: Submitted, out: Effects) -> Answer:
     if refusal := queues.entry_refusal(state, fact.spec.queue) or _vanished_parent(state, fact.waiting_on):
@@ -61,7 +63,8 @@ def _modify(state: State, fact: Modified, change: Change, out: Effects) -> Resul
     for run in runs:
         run.spec = structs.replace(run.spec or new, time_limit=new.time_limit)
         lifecycle.steer(run, out)
-    what = ", ".join(differences + ["hold"] * fact.hold).replace("_", " ") or "nothing"
+    names = dict.fromkeys(_SPOKEN.get(name, name.replace("_", " ")) for name in differences + ["hold"] * fact.hold)
+    what = ", ".join(names) or "nothing"
     lifecycle.note(state, job, None, "modified", f"by {fact.user}: {what}", out)
     result = hosts_to_act(state, job, job.unended, runs)
     if "after" in differences:
@@ -77,6 +80,8 @@ def _objection(state: State, job: Job, change: Change, differences: list[str]) -
         return "is running, so only its --time can change"
     if {"array", "items"} & set(differences) and (job.dispatched or job.dropped or job.id in state.dependants):
         return "has begun or has dependants, so its elements cannot change"
+    if "array" in differences and job.spec.attached:
+        return "belongs to an `xce run`, so it cannot become an array"
     if "rerun" in differences and job.dispatched:
         return "has been dispatched before, so --no-rerun cannot be promised"
     if "queue" in differences and (refusal := queues.entry_refusal(state, change.spec.queue)):
