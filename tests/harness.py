@@ -159,11 +159,11 @@ class Cluster:
 
     # A site's daemons, started one by one
 
-    def init(self, yaml="", controllers=1):
+    def init(self, yaml="", controllers=1, options=()):
         """Returns the controllers' addresses."""
         addresses = [f"127.0.0.1:{free_port()}" for _ in range(controllers)]
         (self.work / "site.yaml").write_text("allow_root_jobs: true\n" + yaml)
-        self.xce("init", "--controllers", ",".join(addresses), "--config", "site.yaml")
+        self.xce("init", "--controllers", ",".join(addresses), "--config", "site.yaml", *options)
         return addresses
 
     def start(self, *arguments, **settings):

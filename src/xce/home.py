@@ -41,6 +41,9 @@ class Home:
         self.logs = self._join("logs")
         self.run = self._join("run")
         self.up_settings = self._join("run", "up.json")  # only a cluster that `xce up` looks after has this
+        self.best_socket = self._join(
+            "run", "best"
+        )  # with a log in etcd, a link to the socket that last found a primary
         self.stopped_marker = self._join("run", "stopped")
 
     def _join(self, *parts: str) -> str:

@@ -36,7 +36,7 @@ def check(cluster, request, folder):
 
     async def recall():
         history = History(str(folder / "history.db"))
-        history.add(cluster.state.position, cluster.effects)
+        history.add(cluster.state, cluster.effects)
         missing = [number for number in checks.jobs_named(request) if number not in cluster.state.jobs]
         found = await history.jobs(missing, with_blobs=checks.needs_blobs(request))
         await history.close()

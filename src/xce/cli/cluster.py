@@ -9,7 +9,7 @@ from xce.cli.parsing import Parser, checked, whole
 from xce.cli.terminal import count, print_table, printable
 from xce.client.connection import Connection
 from xce.home import Home, is_locked
-from xce.model.errors import XceError
+from xce.model.errors import BadInput, XceError
 from xce.model.ranges import format_job
 
 _STATUS_PATIENCE = 5  # longer than a failover, but short enough for a health check
@@ -17,7 +17,7 @@ _KEEPER_PATIENCE = 10
 
 
 def init(prog: str, argv: list[str]) -> None:
-    from xce.cli import config, new_home
+    from xce.cli import config, new_home, store_options
     from xce.model.config import Config
 
     parser = Parser(
@@ -27,7 +27,10 @@ def init(prog: str, argv: list[str]) -> None:
     )
     parser.add_argument("--controllers", type=checked(parse_addresses), default=[], metavar="HOST:PORT,...")
     parser.add_argument("--config", metavar="FILE", help="its first configuration")
+    store_options.add_store_options(parser)
     arguments = parser.parse_args(argv)
+    if (store := store_options.store_settings(arguments)) and not arguments.controllers:
+        raise BadInput("--store needs --controllers too: a personal cluster keeps its log in SQLite.")
     settings, home = (
         config.load(arguments.config) if arguments.config else Config(),
         Home.find(for_site=bool(arguments.controllers)),
@@ -35,7 +38,9 @@ def init(prog: str, argv: list[str]) -> None:
     with new_home.exclusively(home, personal=not arguments.controllers):
         if home.exists():
             raise XceError(f"There is a cluster in {home.path} already. For another, set XCE_HOME to a new folder.")
-        new_home.create(home, arguments.controllers, settings)
+        if store:
+            store_options.require_reachable(store)
+        new_home.create(home, arguments.controllers, settings, store)
     start = "`xce controller`, `xce scheduler` and `xce worker`" if arguments.controllers else "`xce up`"
     print(f"Made a cluster in {home.path}. Start it with {start}.")
 
@@ -96,7 +101,8 @@ def status(prog: str, argv: list[str]) -> None:
     parser.add_json()
     as_json, home = parser.parse_args(argv).json, Home.find()
     found = Connection(home, _STATUS_PATIENCE).call("Status")
-    found["daemons"][:0] = [daemon._asdict() for daemon in home.daemons() if daemon.role == "controller"]
+    here = [daemon._asdict() for daemon in home.daemons() if daemon.role == "controller"]
+    found["daemons"] += [daemon for daemon in here if daemon not in found["daemons"]]
     found["daemons"].sort(key=lambda daemon: (daemon["role"], daemon["name"] != found["primary"], daemon["name"]))
     if as_json:
         print(json.dumps(found, indent=2))

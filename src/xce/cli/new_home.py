@@ -6,11 +6,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from xce.home import Cluster, Home, write_durably
+from xce.home import Cluster, Home, remove_files, write_durably
 from xce.model import config_file
 from xce.model.config import Config
 from xce.model.errors import XceError
+
+if TYPE_CHECKING:
+    from xce.store.settings import EtcdSettings
 
 # SQLite's write-ahead log, file locks and local sockets cannot be trusted on these.
 _NETWORK_FILE_SYSTEMS = re.compile(
@@ -47,16 +51,20 @@ def refuse_network_file_system(path: str, mounts: str) -> None:
         )
 
 
-def create(home: Home, controllers: list[str], config: Config) -> None:
+def create(home: Home, controllers: list[str], config: Config, store: "EtcdSettings | None" = None) -> None:
     """Without controllers' addresses the cluster is personal. Call it within `exclusively`."""
-    from xce.net import tls  # only a new cluster pays for the import
+    from xce.net import tls  # only a new cluster pays for the imports
+    from xce.store import settings
 
-    if os.path.exists(os.path.join(home.state, "log.db")):
+    if any(Path(home.state).glob("*.db")):
         raise XceError(f"{home.state} holds a cluster's state, but {home.cluster_file} is missing. Put it back.")
     make_folders(home, personal=not controllers)
     cluster = Cluster(os.urandom(8).hex(), personal=not controllers, controllers=controllers)
     tls.create_authority(home, cluster.id)
     write_durably(home.initial_config, config_file.build(config))
+    remove_files(home.store_settings)  # of a try that failed
+    if store:
+        settings.save(home.store_settings, store)
     # Last, because this file is what says that there is a cluster.
     home.save_cluster(cluster)
 

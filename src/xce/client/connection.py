@@ -5,16 +5,19 @@ import json
 import os
 import socket
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from xce.home import Home, short_path
+from xce.home import Home, is_locked, short_path
 from xce.model import limits
 from xce.model.errors import BadInput, XceError
 from xce.model.units import format_duration, format_size, seconds
 from xce.protocol.framing import FrameDecoder, frame
 
+T = TypeVar("T")
 Reply = dict[str, Any]
+
+_LOOK_AROUND_EVERY = 0.25
 
 
 class NoPrimary(XceError):
@@ -36,7 +39,7 @@ class Connection:
         self.home = home
         self._socket: socket.socket | None = None
         self._tried: dict[str, str] = {}  # what went wrong with each controller
-        self._current = ""
+        self._current = self._why = ""
 
     def close(self) -> None:
         if self._socket is not None:
@@ -48,7 +51,9 @@ class Connection:
         if self._socket is not None:
             return True
         names = [name for name in os.listdir(self.home.run) if name.endswith(".sock")]
-        for name in sorted(set(names) - self._tried.keys()) + [name for name in self._tried if name in names]:
+        names = sorted(set(names) - self._tried.keys()) + [name for name in self._tried if name in names]
+        best = self._best() if len(names) > 1 else None
+        for name in [best] if best else names:
             self._current, self._socket = name, socket.socket(socket.AF_UNIX)
             try:
                 self._socket.settimeout(1)
@@ -59,6 +64,14 @@ class Connection:
             else:
                 return True
         return False
+
+    def _best(self) -> str | None:
+        """Of several controllers here, any other than the one that the link names may be frozen."""
+        try:
+            name = os.readlink(self.home.best_socket)
+        except FileNotFoundError:
+            return None
+        return name if is_locked(os.path.join(self.home.run, name.removesuffix(".sock") + ".daemon")) else None
 
     def _give_up(self, problem: str) -> None:
         self.close()
@@ -76,11 +89,12 @@ class Connection:
     def stream(self, request: dict[str, Any]) -> Iterator[Reply]:
         """Each reply, up to the result. A retry sends `request` as it then is, so the caller can keep it current."""
         deadline, pause, in_doubt = time.monotonic() + self.patience, 0.005, False
+        self._why = ""
         while True:
             try:
                 for reply in self._exchange(request, deadline) if self.connect() else ():
                     if "redirect" in reply:
-                        primary = reply["redirect"]
+                        primary, self._why = reply["redirect"], reply.get("why", "")
                         self._give_up(f"a standby of {primary}" if primary else "it is still starting")
                         break
                     if "error" in reply:
@@ -109,12 +123,25 @@ class Connection:
         if self._socket is None:
             return
         asked_to_wait = request.get("seconds", 0) + (60 if request["op"] == "Output" else 0)
-        self._socket.settimeout(max(deadline - time.monotonic(), 1) + asked_to_wait)
-        self._socket.sendall(frame(body))
+        patience, unsent = max(deadline - time.monotonic(), 1) + asked_to_wait, memoryview(frame(body))
+        self._socket.settimeout(_LOOK_AROUND_EVERY)
+        while unsent:
+            unsent = unsent[self._patiently(self._socket.send, unsent, patience) :]
         frames = FrameDecoder()
-        while data := self._socket.recv(1 << 18):
+        while data := self._patiently(self._socket.recv, 1 << 18, patience):
             yield from map(json.loads, frames.feed(data))
         raise ConnectionResetError("it closed the connection")
+
+    def _patiently(self, transfer: Callable[[Any], T], argument: object, patience: float) -> T:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                return transfer(argument)
+            except TimeoutError:
+                if time.monotonic() >= deadline:
+                    raise
+                if self._best() not in (None, self._current):
+                    raise ConnectionAbortedError("another controller has taken over") from None
 
     def _what_was_tried(self) -> str:
         home = self.home
@@ -122,7 +149,7 @@ class Connection:
             return f"The cluster in {home.path} is stopped. Start it with `xce up`."
         tried = "; ".join(f"{name}: {problem}" for name, problem in self._tried.items())
         start = "`xce up`" if os.path.exists(home.up_settings) else "`xce controller`"
-        return (
-            f"No primary controller answered within {format_duration(round(self.patience * 1000))} "
-            f"(tried the sockets in {home.run}: {tried or 'there are none'}). Start one with {start}."
-        )
+        none = f"No primary controller answered within {format_duration(round(self.patience * 1000))}"
+        if self._why:
+            return f"{none}. {self._why}"
+        return f"{none} (tried the sockets in {home.run}: {tried or 'there are none'}). Start one with {start}."

@@ -3,19 +3,24 @@
 import asyncio
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import msgspec
 
-from xce.controller import commands
+from xce.controller import commands, history_transfer
+from xce.controller.core import Controller
 from xce.controller.examiner import Examiner
+from xce.controller.lobby import Lobby
 from xce.controller.membership import Membership
 from xce.controller.primary import Primary
 from xce.controller.reception import Reception
 from xce.controller.service import Service
 from xce.controller.standby import Standby
-from xce.home import Home
+from xce.home import Daemon, Home, remove_files
 from xce.model import config_file, limits
 from xce.model.address import format_address
 from xce.model.facts import Configured
@@ -23,9 +28,21 @@ from xce.net import gateway, listen, tls, vitals
 from xce.net.dial import Dialer
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import Examine, Redirect, ToController, ToWorker, Vouch
+from xce.protocol.daemons import (
+    Controllers,
+    Examine,
+    Leading,
+    Redirect,
+    Refused,
+    Seek,
+    StandingBy,
+    ToController,
+    ToWorker,
+    Vouch,
+)
+from xce.store import history_files, settings
 from xce.store.history import History
-from xce.store.sqlite_log import SqliteLog
+from xce.store.log import Deposed
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +59,13 @@ class ControllerDaemon:
             home, [], tls.context(home, "controller", "local", dialling=True), msgspec.msgpack.Decoder(ToWorker).decode
         )
         self._initial_config = config_file.parse(Path(home.initial_config).read_bytes(), home.initial_config)
-        self._log, self._history = SqliteLog(home.state), History(os.path.join(home.state, "history.db"))
-        self._standby = Standby(self._log, self._history)
+        self._log = settings.open_log(settings.load(home), home.cluster().id, home.state)
+        shared = os.path.join(home.state, history_files.FIRST)
+        self._history = History(history_files.claim(home.state) if self._log.replicated else shared)
+        self._lobby = Lobby()
+        self._standby = Standby(self._log, self._history, self._fill_gap, self._stand_by)
         self._serving: Reception | None = None
+        self._served: set[asyncio.Task[Any]] = set()  # the conversations that end with the term
 
     async def run(self) -> None:
         daemons = listen.bind(self._host, self._port)
@@ -52,20 +73,39 @@ class ControllerDaemon:
         with daemons, self._home.registered("controller", address) as registration:
             local = listen.bind_local(self._home, registration)
             log.info("listening on %s", address)
+            duties = [
+                self._take_turns(address),
+                listen.serve(daemons, self._serve_daemon, self._tls),
+                listen.serve(local, self._serve_command),
+            ]
+            if self._log.replicated:
+                duties.append(self._dialer.keep_connected(partial(self._report_to_primary, registration)))
             try:
-                await race(
-                    self._lead(address),
-                    listen.serve(daemons, self._serve_daemon, self._tls),
-                    listen.serve(local, self._serve_command),
-                )
+                await race(*duties)
             finally:
-                self._serving = None
                 local.close()
+                if self._log.replicated:
+                    await self._log.resign()  # at once, since the history is its own
                 await self._history.close()
                 await self._log.close()
 
-    async def _lead(self, address: str) -> None:
-        core = await self._standby.campaign(address)
+    async def _take_turns(self, address: str) -> None:
+        while True:
+            core = await self._standby.campaign(address)
+            try:
+                await self._lead(core, address)
+            except Deposed as error:
+                if not self._log.replicated:
+                    raise  # its lock file was removed, and the history is now another's to write
+                log.warning("term %d is over, and this is a standby again. %s", core.term, error)
+                self._stand_by(Redirect(None, self._log.doubt()))
+            finally:
+                self._serving = None
+                for conversation in self._served:
+                    conversation.cancel()
+            await self._log.resign()
+
+    async def _lead(self, core: Controller, address: str) -> None:
         if core.state.position == 0:
             core.request(Configured("initial configuration", self._owner.user, self._initial_config))
         primary = Primary(core, self._log, self._history, self._standby.replayed_bytes)
@@ -75,10 +115,58 @@ class ControllerDaemon:
             membership = Membership(self._home, primary, self._authority)
             examiner = Examiner(self._home, primary, membership, self._dialer)
             self._serving = Reception(primary, Service(self._home, primary, address, membership, examiner), membership)
+            self._lobby.announce(Leading(core.state.generation, core.term))
             log.info("primary for term %d, from entry %d", core.term, core.state.position)
             await race(self._serving.follow_membership(), examiner.raise_version())
 
-        await race(primary.run(), open_doors())
+        try:
+            await race(primary.run(), open_doors())
+        finally:
+            self._standby.replayed_bytes = primary.bytes_since_snapshot
+
+    def _stand_by(self, news: Redirect) -> None:
+        self._dialer.hints = [news.primary] if news.primary else []
+        self._lobby.announce(news)
+
+    async def _fill_gap(self) -> None:
+        if primary := await self._dialer.primary_within(2):
+            self._stand_by(Redirect(primary, "It is fetching the history."))
+        await history_transfer.fetch(self._history, self._dialer)
+
+    async def _report_to_primary(self, me: Daemon, link: Link[ToWorker]) -> None:
+        async def report() -> None:
+            while True:
+                news = self._lobby.news
+                link.send(StandingBy(me.name, me.pid, news.problem if isinstance(news, Redirect) else None))
+                await self._lobby.change()
+
+        async def hear() -> None:
+            while isinstance(message := await link.receive(), Controllers):
+                await self._dialer.learn(message.addresses)
+            raise ConnectionRefusedError(message.reason if isinstance(message, Refused) else "it has stepped down")
+
+        await asyncio.to_thread(self._point_commands_at, self._dialer.address, me)
+        await race(report(), hear())
+
+    def _point_commands_at(self, primary: str, me: Daemon) -> None:
+        """Commands on this machine then leave a controller that may be frozen."""
+        best = next((daemon for daemon in self._home.daemons() if daemon[:2] == ("controller", primary)), me)
+        draft = f"{self._home.best_socket}.{me.pid}.new"
+        try:
+            remove_files(draft)
+            os.symlink(os.path.basename(self._home.socket_name(best)), draft)
+            os.replace(draft, self._home.best_socket)
+        except OSError as error:
+            log.warning("%s cannot be written: %s", self._home.best_socket, error.strerror)
+
+    @contextmanager
+    def _within_the_term(self) -> Iterator[None]:
+        task = cast("asyncio.Task[Any]", asyncio.current_task())
+        self._served.add(task)
+        try:
+            yield
+        finally:
+            self._served.remove(task)
 
     async def _serve_daemon(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = tls.identify(writer.get_extra_info("peercert"))
@@ -87,12 +175,15 @@ class ControllerDaemon:
         handed_on = False
         try:
             first = await asyncio.wait_for(link.receive(), listen.HANDSHAKE_WITHIN)
+            if isinstance(first, Seek) and peer.role != tls.STRANGER:
+                first = await self._lobby.attend(link)
             if isinstance(first, Examine) and peer.role == "controller":
                 link.send(await vitals.measure(self._home, "controller", "local"))
             elif self._serving is None:
-                link.send(Redirect(self._standby.primary))
+                link.send(self._lobby.news)
             else:
-                handed_on = await self._serving.receive(link, peer, first)
+                with self._within_the_term():
+                    handed_on = await self._serving.receive(link, peer, first)
         except OSError as error:
             routine = peer.trusted and isinstance(error, ConnectionResetError)  # as after each command passed on
             level = logging.DEBUG if routine else logging.INFO
@@ -110,16 +201,15 @@ class ControllerDaemon:
                 link.send({"error": f"This cluster serves only {self._owner.user}.", "status": 1})
             elif serving := self._serving:
                 who = partial(commands.caller, user, serving.primary.state, personal=self._personal)
-                await commands.serve_requests(link, serving.service, who)
-            elif (primary := self._standby.primary) and not await asyncio.to_thread(self._runs_here, primary):
-                await gateway.forward(link, user, self._dialer, primary)
+                with self._within_the_term():
+                    await commands.serve_requests(link, serving.service, who)
+            elif self._log.replicated:
+                await gateway.forward(link, user, self._dialer, for_anyone=True)
             else:
                 await link.wait_for_more()
-                link.send({"redirect": primary})
+                news = self._lobby.news
+                link.send({"redirect": news.primary if isinstance(news, Redirect) else None})
         except OSError as error:
             log.debug("a command is gone: %r", error)
         finally:
             link.close()
-
-    def _runs_here(self, controller: str) -> bool:
-        return any(daemon.name == controller for daemon in self._home.daemons())

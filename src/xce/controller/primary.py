@@ -16,7 +16,7 @@ from xce.model.limits import MIB
 from xce.model.units import now_ms, seconds
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import SnapshotPart, ToController
+from xce.protocol.daemons import SnapshotPart, StandingBy, ToController
 from xce.state import effects
 from xce.store.history import History
 from xce.store.log import Log, Unavailable
@@ -29,25 +29,35 @@ SNAPSHOT_AFTER_BYTES = 4 * MIB  # of log, or the last snapshot's size if that is
 HISTORY_EVERY = 0.25
 HISTORY_BACKLOG = 500_000  # events; past it nothing is committed until the history has caught up
 RETRY_EVERY = 0.2
+DOUBT_POLL, DOUBT_POLLS = 0.02, 25
 
 
 class Primary:
     def __init__(self, core: Controller, store: Log, history: History, bytes_since_snapshot: int) -> None:
         self.core, self.state, self.history = core, core.state, history
         self.links: dict[Peer, Link[ToController]] = {}
+        self.standbys: dict[Link[ToController], StandingBy] = {}
         self.faults: dict[str, str] = {}
         self.leading, self.members_changed = asyncio.Event(), asyncio.Event()
         self._log = store
-        self._bytes_since_snapshot, self._snapshot_after = bytes_since_snapshot, SNAPSHOT_AFTER_BYTES
+        self.bytes_since_snapshot, self._snapshot_after = bytes_since_snapshot, SNAPSHOT_AFTER_BYTES
         self._work, self._room, self._snapshot_wanted = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._answers: dict[str, asyncio.Future[Answer]] = {}
         self._watchers: dict[int, set[asyncio.Event]] = {}
         self._snapshot_for: set[Peer] = set()
 
     async def run(self) -> None:
-        await race(
-            self._commit_forever(), self._tick(), self._archive(), self._snapshot_log(), self._snapshot_mirrors()
-        )
+        """Ends only by raising `Deposed`."""
+        duties = self._commit_forever(), self._tick(), self._archive(), self._snapshot_log(), self._snapshot_mirrors()
+        await race(self._log.hold(), *duties)
+
+    async def doubt(self) -> str | None:
+        """Why the state may be out of date, if that does not clear in a moment. Then nothing may be answered."""
+        for _ in range(DOUBT_POLLS):
+            if self._log.doubt() is None:
+                return None
+            await asyncio.sleep(DOUBT_POLL)
+        return self._log.doubt()
 
     async def _commit_forever(self) -> None:
         while True:
@@ -63,8 +73,8 @@ class Primary:
         data = encode_entry(entry, self.state.version)
         await self._persist("log", lambda: self._log.append(self.core.term, entry.position, data))
         happened = self.core.committed()
-        self._bytes_since_snapshot += len(data)
-        self.history.add(entry.position, happened)
+        self.bytes_since_snapshot += len(data)
+        self.history.add(self.state, happened)
         self.carry_out()
         for effect in happened:
             if isinstance(effect, effects.JobEvent):
@@ -155,20 +165,20 @@ class Primary:
         while True:
             await asyncio.sleep(HISTORY_EVERY)
             if archived < self.state.position:
-                archived = await self._persist("history", self.history.flush)
+                archived = (await self._persist("history", self.history.flush)).position
 
     async def _snapshot_log(self) -> None:
         while True:
             await asyncio.sleep(0.5)
-            if self._bytes_since_snapshot >= self._snapshot_after:
+            if self.bytes_since_snapshot >= self._snapshot_after:
                 await self._persist("snapshot", self._save_snapshot)
 
     async def _save_snapshot(self) -> None:
-        covered = self._bytes_since_snapshot
+        covered = self.bytes_since_snapshot
         position, data = await take_snapshot(self.state, for_mirror=False)
         await self.history.flush()
         await self._log.save_snapshot(position, data)
-        self._bytes_since_snapshot -= covered
+        self.bytes_since_snapshot -= covered
         self._snapshot_after = max(SNAPSHOT_AFTER_BYTES, len(data))
         log.info("saved a snapshot of %d bytes at entry %d", len(data), position)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from xce.controller import commands
+from xce.controller import commands, history_transfer
 from xce.controller.membership import Membership
 from xce.controller.outbox import Peer
 from xce.controller.primary import Primary
@@ -77,6 +77,10 @@ class Reception:
                     self.service,
                     lambda: commands.caller(first, self._state, personal=False),
                 )
+            case daemons.FetchHistory() if identity.role == "controller":
+                await history_transfer.send(self.primary.history, link)
+            case daemons.StandingBy() if identity.role == "controller":
+                await self._note_standby(link, first)
             case daemons.Subscribe() if identity.role == "scheduler":
                 with self.service.examiner.attending(link, identity):
                     await self._schedule(link, identity, first)
@@ -86,6 +90,15 @@ class Reception:
             case _:
                 log.warning("refused %s %s: it began with %s", identity.role, identity.name, type(first).__name__)
         return False
+
+    async def _note_standby(self, link: Link[ToController], word: ToController) -> None:
+        try:
+            while isinstance(word, daemons.StandingBy):
+                self.primary.standbys[link] = word
+                link.send(Controllers(self._membership.controllers))
+                word = await link.receive()
+        finally:
+            del self.primary.standbys[link]
 
     async def _schedule(self, link: Link[ToController], identity: tls.Identity, first: ToController) -> None:
         """One scheduler is active. The others wait their turn, which comes when it leaves or falls silent."""
@@ -148,5 +161,5 @@ class Reception:
                 if is_revoked(self._state, identity.name, identity.enrolled_at):
                     link.abort()
             if known != (known := self._membership.controllers):
-                for link in self.primary.links.values():
+                for link in (*self.primary.links.values(), *self.primary.standbys):
                     link.send(Controllers(known))

@@ -34,7 +34,7 @@ JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
 
 class Service:
     def __init__(self, home: Home, primary: Primary, address: str, membership: Membership, examiner: Examiner) -> None:
-        self.output, self.examiner = OutputRelay(primary), examiner
+        self.output, self.examiner, self.doubt = OutputRelay(primary), examiner, primary.doubt
         self._primary, self._state, self._history = primary, primary.state, primary.history
         self._home, self._address, self._membership = home, address, membership
 
@@ -174,6 +174,10 @@ class Service:
                     {"role": "worker", "name": name, "pid": session.join.pid, "keeper_pid": session.join.keeper_pid}
                 )
         faults = [*self._primary.faults.values(), *filter(None, core.scheduler_faults.values())]
+        for controller in self._primary.standbys.values():
+            daemons.append({"role": "controller", "name": controller.address, "pid": controller.pid})
+            if controller.problem and controller.address != self._address:
+                faults.append(f"The standby at {controller.address} cannot take over. {controller.problem}")
         if not core.feed.subscribers:
             faults.append("No scheduler is connected, so no job starts.")
         if self._state.awaited_hosts:

@@ -2,74 +2,156 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from xce.controller.core import Controller
 from xce.controller.feed import Tail
+from xce.controller.primary import HISTORY_EVERY
 from xce.model.envelope import TooNew
 from xce.model.errors import Damaged
 from xce.model.facts import Entry, decode_entry
+from xce.protocol.daemons import Redirect
 from xce.state import snapshot
 from xce.state.apply import apply_entry
 from xce.state.cluster import State
-from xce.store.history import History
+from xce.store.history import History, Progress
 from xce.store.log import RESTORE, Log, Unavailable
 
 log = logging.getLogger(__name__)
 
-_POLL = 0.05
+_POLL, _POLL_REPLICATED = 0.05, 0.1
+_UNKNOWN = Progress(0, 0)
+_NEAR_THE_HEAD = 16  # a page of fewer entries. To chase a busy log to its very end would only load it more.
 
 
 class Standby:
-    def __init__(self, store: Log, history: History) -> None:
-        self.primary: str | None = None
+    """It shares its state with each `Controller` that it makes, so it goes on from where a term ended."""
+
+    def __init__(
+        self, store: Log, history: History, fill_gap: Callable[[], Awaitable[None]], tell: Callable[[Redirect], None]
+    ) -> None:
         self.replayed_bytes = 0  # since the snapshot
-        self._log, self._history = store, history
+        self._log, self._history, self._fill_gap, self._tell = store, history, fill_gap, tell
         self._state, self._tail = State(), Tail()
+        self._archived, self._flushed_at = _UNKNOWN, 0.0
+        self._loaded = self._checked = False
 
     async def campaign(self, address: str) -> Controller:
-        await self._load_snapshot()
-        term, problem, checked = None, "", False
+        primary = problem = announced = None
+        self._archived = _UNKNOWN
         while True:
             try:
-                # The history is shared with the primary, so what that lacks is left until the takeover.
-                await self._catch_up(beyond=False)
-                if not checked:
-                    await self._check_the_rest()
-                    checked = True
-                if term := term or await self._log.campaign(address):
-                    return await self._take_over(term)
-                if (primary := await self._log.primary()) != self.primary:
-                    log.info("standing by for %s", primary)
-                    self.primary = primary
+                if not self._loaded:
+                    await self._load_snapshot()
+                primary = await self._log.primary()
+                if won := await self._try_to_win(address):
+                    return won
+                if primary and (problem or primary != announced):
+                    log.info("standing by for %s", announced := primary)
+                problem = None
             except Unavailable as error:
                 if str(error) != problem:
                     log.error("%s Trying again.", problem := str(error))
-            await asyncio.sleep(_POLL)
+            self._tell(Redirect(primary, problem))
+            await asyncio.sleep(_POLL_REPLICATED if self._log.replicated else _POLL)
+
+    async def _try_to_win(self, address: str) -> Controller | None:
+        while not await self._catch_up(leading=False):
+            self._archived = _UNKNOWN
+            await self._fill_gap()
+        if not self._checked:
+            await self._check_the_rest()
+        if not (term := await self._log.campaign(address)):
+            return None
+        try:
+            if await self._catch_up(leading=True):
+                await self._require_the_same_log(term)
+                return Controller(self._state, term, self._tail)
+        except Unavailable:
+            await self._log.resign()  # another may do better
+            raise
+        await self._log.resign()
+        return None
 
     async def _check_the_rest(self) -> None:
         """A campaign writes to the log, and files that are damaged or too new must be left as they are."""
         position = self._state.position
-        while entries := await self._log.follow(position):
+        while not self._log.replicated and (entries := await self._log.follow(position)):
             for position, data in entries:
                 self._decode(position, data)
+        self._checked = True
 
-    async def _take_over(self, term: int) -> Controller:
-        self.primary = None
-        await self._catch_up(beyond=True)
-        if term <= self._state.term:
+    async def _require_the_same_log(self, term: int) -> None:
+        """etcd may have been emptied, or put back to an earlier state, while this controller ran."""
+        state = self._state
+        if term <= state.term:
             raise Damaged(f"{self._log.location} is older than the snapshot. {RESTORE}")
-        return Controller(self._state, term, self._tail)
+        if self._log.replicated and state.position:
+            found = [self._decode(*entry) for entry in (await self._log.follow(state.position - 1))[:1]]
+            if [(entry.position, entry.at) for entry in found] != [(state.position, state.now)]:
+                raise Damaged(f"{self._log.location} has lost entry {state.position}. {RESTORE}")
 
-    async def _catch_up(self, *, beyond: bool) -> None:
-        """Applies the entries that the history has and, once this is the primary, those beyond."""
-        archived = await self._history.flush()
-        if archived < self._state.position:
-            raise Damaged(f"{self._history.path} ends at entry {archived}, before the snapshot. {RESTORE}")
-        await self._follow(archived, beyond=beyond)
-        if self._state.position < archived:
-            raise Damaged(f"{self._log.location} has lost the entries after {self._state.position}. {RESTORE}")
+    async def _catch_up(self, *, leading: bool) -> bool:
+        """Returns False if the history has a gap that another controller must fill.
+
+        A history that is shared is the primary's to write, so until the takeover the state goes only as far as that.
+        """
+        writes = leading or self._log.replicated
+        if leading or not self._log.replicated or self._archived == _UNKNOWN:
+            self._archived = await self._flush()
+        while self._history_is_whole():
+            if time.monotonic() > self._flushed_at + HISTORY_EVERY:
+                await self._flush()
+            behind = Progress.of(self._state) < self._archived
+            if not behind and not writes:
+                return True
+            entries = await self._log.follow(self._state.position)
+            if not entries and behind:
+                raise Damaged(f"{self._log.location} has lost the entries after {self._state.position}. {RESTORE}")
+            await self._apply(entries, writes=writes)
+            if not entries or (not leading and len(entries) < _NEAR_THE_HEAD and self._abreast):
+                return True
+        return False
+
+    @property
+    def _abreast(self) -> bool:
+        return Progress.of(self._state) == self._archived
+
+    def _history_is_whole(self) -> bool:
+        whole = self._archived >= Progress.of(self._state)
+        if not whole and not self._log.replicated:
+            ends = self._archived.position
+            raise Damaged(f"{self._history.path} ends at entry {ends}, before the snapshot. {RESTORE}")
+        return whole
+
+    async def _apply(self, entries: list[tuple[int, bytes]], *, writes: bool) -> None:
+        for position, data in entries:
+            abreast = self._abreast
+            if abreast and not writes:
+                return
+            if position != self._state.position + 1:
+                await self._bridge_gap(position)
+                return
+            entry = self._decode(position, data)
+            happened = apply_entry(self._state, entry)
+            self._tail.add(entry)
+            self.replayed_bytes += len(data)
+            if abreast:
+                self._history.add(self._state, happened)
+                self._archived = Progress.of(self._state)
+
+    async def _flush(self) -> Progress:
+        try:
+            progress = await self._history.flush()
+        except Damaged as error:
+            if isinstance(error, TooNew) or not self._log.replicated:
+                raise
+            remedy = "Remove it and its -wal file, and this controller will fetch the primary's."
+            raise Damaged(str(error).replace(RESTORE, remedy)) from None
+        self._flushed_at = time.monotonic()
+        return progress
 
     def _decode(self, position: int, data: bytes) -> Entry:
         with _naming_the_remedy():
@@ -81,27 +163,17 @@ class Standby:
             with _naming_the_remedy():
                 self._state, self._tail = await asyncio.to_thread(snapshot.decode, data, source), Tail()
             self.replayed_bytes = 0
-
-    async def _follow(self, archived: int, *, beyond: bool) -> None:
-        while (beyond or self._state.position < archived) and (entries := await self._log.follow(self._state.position)):
-            for position, data in entries:
-                if self._state.position >= archived and not beyond:
-                    return
-                if position != self._state.position + 1:
-                    await self._bridge_gap(position)
-                    break
-                entry = self._decode(position, data)
-                happened = apply_entry(self._state, entry)
-                self._tail.add(entry)
-                self.replayed_bytes += len(data)
-                if position > archived:
-                    self._history.add(position, happened)
+        self._loaded = True
 
     async def _bridge_gap(self, next_found: int) -> None:
         reached = self._state.position
         await self._load_snapshot()
         if self._state.position <= reached:
+            if self._log.replicated and (writer := await self._log.primary()):
+                raise Unavailable(f"{self._log.location} awaits a snapshot from {writer}.")
             raise Damaged(f"{self._log.location} lacks entries {reached + 1} to {next_found - 1}. {RESTORE}")
+        if not self._log.replicated:
+            self._archived = await self._flush()  # the primary has written on
 
 
 @contextmanager

@@ -16,18 +16,22 @@ from xce.protocol.daemons import Accepted, Refused, Vouch
 log = logging.getLogger(__name__)
 
 
-async def forward(client: Link[bytes], user: Vouch, dialer: Dialer[Any], primary: str | None) -> None:
-    """Returns when either side has hung up. If no primary answers, the command is told to try again."""
+async def forward(client: Link[bytes], user: Vouch, dialer: Dialer[Any], *, for_anyone: bool = False) -> None:
+    """Returns when either side has hung up, or the primary has a successor. The command then tries again."""
     await client.wait_for_more()  # a command that is still sending would miss a refusal
-    if os.geteuid() not in (0, user.uid):
+    if not for_anyone and os.geteuid() not in (0, user.uid):
         client.send({"error": "XCE does not run as root on this machine, so it serves only its own user.", "status": 1})
-        return
+    elif primary := dialer.primary:
+        await race(_relay(client, user, dialer, primary), dialer.replaced(primary))
+    else:
+        client.send({"redirect": None, "why": dialer.why_no_primary})
+
+
+async def _relay(client: Link[bytes], user: Vouch, dialer: Dialer[Any], primary: str) -> None:
     try:
-        if not primary:
-            raise ConnectionError("this machine knows of no primary")
         upstream = await dialer.connect(primary)
     except OSError as error:
-        client.send({"redirect": None, "why": str(error)})
+        client.send({"redirect": None, "why": f"The one at {primary} is out of reach: {str(error) or 'it is silent'}."})
         return
     try:
         upstream.send(user)
@@ -38,7 +42,7 @@ async def forward(client: Link[bytes], user: Vouch, dialer: Dialer[Any], primary
         elif isinstance(answer, Refused):
             client.send({"error": f"The controller refused: {answer.reason}.", "status": 1})
         else:
-            client.send({"redirect": None, "why": f"{primary} is not the primary"})
+            client.send({"redirect": None, "why": f"The one at {primary} has stepped down."})
     finally:
         upstream.abort()
 

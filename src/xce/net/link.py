@@ -1,6 +1,7 @@
 """A connection that carries typed messages."""
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -14,6 +15,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 UNSENT_BYTES = 2 * limits.FRAME_BYTES  # a peer that falls this far behind is dropped
+_KEEPALIVE = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 2, socket.TCP_KEEPCNT: 5}
 
 
 class Link(Generic[T]):
@@ -37,6 +39,14 @@ class Link(Generic[T]):
         """The same connection in another encoding. The peer must be waiting, so that nothing is half read."""
         self.flush()
         return Link(self._reader, self.writer, decode, encode)
+
+    def notice_a_dead_peer(self) -> None:
+        """Has the kernel end an idle connection whose other machine has vanished or restarted."""
+        if not self.writer.transport.is_closing():
+            connection = self.writer.get_extra_info("socket")
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in _KEEPALIVE.items():
+                connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
     async def receive(self) -> T:
         await self.wait_for_more()

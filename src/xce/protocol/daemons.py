@@ -45,10 +45,22 @@ class Heartbeat(Message, frozen=True):
     fault: str | None = None  # a scheduler's, for `xce status`
 
 
+class Seek(Message, frozen=True):
+    """Opens a connection that waits until its controller leads. Then it goes on as a new one would."""
+
+
 class Redirect(Message, frozen=True):
-    """A standby's answer to everything."""
+    """A standby's answer to everything. One that seeks is sent another whenever the answer changes."""
 
     primary: str | None
+    problem: str | None = None  # why this controller cannot take over
+
+
+class Leading(Message, frozen=True, order=True):
+    """The answer to `Seek`. The greatest is the true primary's."""
+
+    generation: int
+    term: int
 
 
 class Examine(Message, frozen=True):
@@ -214,6 +226,14 @@ class Accepted(Message, frozen=True):
     pass
 
 
+class StandingBy(Message, frozen=True):
+    """From each controller of a replicated log to the primary, which is one of them. It is for `xce status`."""
+
+    address: str
+    pid: int
+    problem: str | None
+
+
 class FetchHistory(Message, frozen=True):
     """From a controller whose history has a gap. The answer is a series of `SnapshotPart`."""
 
@@ -248,7 +268,9 @@ class Decisions(Message, frozen=True):
 
 
 ToController = (
-    Enrol
+    Seek
+    | StandingBy
+    | Enrol
     | Renew
     | Vouch
     | FetchHistory

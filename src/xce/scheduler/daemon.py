@@ -13,11 +13,11 @@ from xce.model.config import Config
 from xce.model.errors import XceError
 from xce.model.units import now_ms
 from xce.net import tls, vitals
-from xce.net.dial import Dialer, redirected
+from xce.net.dial import Dialer
 from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import CaughtUp, Controllers, Decisions, Examine, Redirect, Refused, ToScheduler
+from xce.protocol.daemons import CaughtUp, Controllers, Decisions, Examine, Refused, ToScheduler
 from xce.scheduler.archive import Archive
 from xce.scheduler.scribe import Scribe
 from xce.scheduler.subscriber import RESEND_AFTER, Subscriber
@@ -56,8 +56,6 @@ class SchedulerDaemon:
     async def _listen(self, link: Link[ToScheduler]) -> None:
         while True:
             for message in await link.receive_all():
-                if isinstance(message, Redirect):
-                    raise redirected(message.primary)
                 if isinstance(message, Refused):
                     raise XceError(f"The controller refused this scheduler: {message.reason}.")
                 if isinstance(message, Examine):

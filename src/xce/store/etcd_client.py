@@ -24,12 +24,14 @@ _CHANNEL_OPTIONS = (
 )
 _STALE_TOKEN = ("invalid auth token", "revision of auth store is old")
 _NO_QUORUM = "Service returns when most of etcd's members are up and within reach."
+_WHERE = " (the --store options, which are kept in state/store.json in XCE_HOME)."
 _REMEDIES = {
     "database space exceeded": "Compact and defragment etcd or raise its quota, and then disarm its alarm.",
-    "authentication": "Correct the user and password in state/store.json in XCE_HOME.",
-    "user name is empty": "Give a user and password in state/store.json in XCE_HOME.",
+    "authentication is not enabled": f"Leave out the user and the password{_WHERE}",
+    "authentication": f"Correct the user and the password{_WHERE}",
+    "user name is empty": f"Give a user and a password{_WHERE}",
     "permission denied": "Let XCE's user read and write the keys under its prefix.",
-    "handshake": "Check the certificates in state/store.json in XCE_HOME.",
+    "handshake": f"Check the certificates{_WHERE}",
 }
 
 Metadata = tuple[tuple[str, str], ...]
@@ -38,7 +40,7 @@ Metadata = tuple[tuple[str, str], ...]
 class Member:
     def __init__(self, endpoint: str, settings: EtcdSettings) -> None:
         self.endpoint = endpoint
-        if settings.tls:
+        if settings.ca:
             pems = (pem.encode() if pem else None for pem in (settings.ca, settings.key, settings.certificate))
             credentials = grpc.ssl_channel_credentials(*pems)
             self.channel = grpc.aio.secure_channel(f"dns:///{endpoint}", credentials, _CHANNEL_OPTIONS)
@@ -79,6 +81,12 @@ class EtcdClient:
     async def revoke(self, lease: int) -> None:
         request = rpc.LeaseRevokeRequest(ID=lease)
         await self.call(lambda member, metadata: _unless_done(member.lease.LeaseRevoke(request, metadata=metadata)))
+
+    async def unrenewed_for(self, lease: int) -> int:
+        """Whole seconds, at least. etcd rounds the time that is left down."""
+        request = rpc.LeaseTimeToLiveRequest(ID=lease)
+        answer = await self.call(lambda member, metadata: member.lease.LeaseTimeToLive(request, metadata=metadata))
+        return int(answer.grantedTTL - answer.TTL - 1)
 
     async def renew(self, lease: int) -> int:
         """The seconds that the lease now has, which are none if it has expired."""

@@ -1,7 +1,7 @@
 """Who leads. The primary's address is in one key, which lives as long as its lease.
 
 The term is the revision at which that key was written. Every write to the log is conditional on it, so safety never
-rests on a clock. Only reads do: they are served while the lease is known not to have run out.
+rests on a clock. Only reads do: they are served for less time after a renewal than any successor waits.
 """
 
 import asyncio
@@ -11,15 +11,18 @@ from typing import Any
 
 from aetcd import rpc
 
+from xce.model.address import parse_address
+from xce.model.errors import BadInput
 from xce.store.etcd_client import EtcdClient
 from xce.store.log import Deposed, Unavailable
 
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 2  # the least that etcd grants at its default election timeout
-RENEW_EVERY = 0.4
-TRUSTED_SHARE = 0.9  # of the lease's time; clocks run at different rates
-STEP_DOWN_AFTER = 4  # seconds in doubt. Long enough for etcd to elect a leader of its own, which then costs no rejoins.
+RENEW_EVERY = 0.25
+OVERDUE_AFTER = 1  # seconds without a renewal. A holder whose port is closed too is dead, and is not waited for.
+SURE_FOR = 0.9 * OVERDUE_AFTER  # clocks run at different rates
+STEP_DOWN_AFTER = 5  # seconds in doubt. Long enough for etcd to elect a leader of its own, which then costs no rejoins.
 RESIGN_WITHIN = 1
 
 
@@ -32,7 +35,7 @@ class Election:
         self._client, self._key = client, key
         self._lease: int | None = None
         self._renewals: asyncio.Task[str] | None = None
-        self._sure_until = 0.0
+        self._sure_until, self._overdue = 0.0, False
         self._problem: str | None = None
 
     def fence(self, term: int) -> Any:
@@ -44,23 +47,35 @@ class Election:
 
     async def campaign(self, address: str) -> int | None:
         holder = next(iter(await self._client.range(self._key)), None)
-        if holder is not None and holder.lease != self._lease:
+        if holder is not None and holder.lease != self._lease and not await self._is_dead(holder):
             return None
         # The key may be ours, from a try whose answer was lost. A new lease and term fence that try off.
         self._stop_renewing()
         began = _now()
-        lease = await self._client.grant(LEASE_SECONDS)
-        if holder is None:
-            self._lease = lease
+        lease = self._lease = await self._client.grant(LEASE_SECONDS)
         claim = rpc.RequestOp(request_put=rpc.PutRequest(key=self._key, value=address.encode(), lease=lease))
         look = rpc.RequestOp(request_range=rpc.RangeRequest(key=self._key))
         answer = await self._client.txn([self.fence(holder.mod_revision if holder else 0)], [claim, look], [look])
         winner = next(iter(answer.responses[-1].response_range.kvs), None)
         if winner is None or winner.lease != lease:
             return None
-        self._lease, self._sure_until, self._problem = lease, began + LEASE_SECONDS * TRUSTED_SHARE, None
+        self._sure_until, self._problem = began + SURE_FOR, None
         self._renewals = asyncio.create_task(self._renew(lease, winner.mod_revision))
         return int(winner.mod_revision)
+
+    async def _is_dead(self, holder: Any) -> bool:
+        knocked, self._overdue = self._overdue, await self._client.unrenewed_for(holder.lease) >= OVERDUE_AFTER
+        if knocked or not self._overdue:
+            return False
+        try:
+            async with asyncio.timeout(RENEW_EVERY):
+                _, writer = await asyncio.open_connection(*parse_address(holder.value.decode()))
+        except ConnectionRefusedError:
+            return await self._client.unrenewed_for(holder.lease) >= OVERDUE_AFTER
+        except (OSError, BadInput):
+            return False
+        writer.transport.abort()
+        return False
 
     async def _renew(self, lease: int, term: int) -> str:
         """Returns why the term is over."""
@@ -80,13 +95,13 @@ class Election:
             if not seconds or [holder.mod_revision for holder in holders] != [term]:
                 self._sure_until = 0
                 return "Its lease in etcd has run out."
-            self._sure_until, self._problem = began + seconds * TRUSTED_SHARE, None
+            self._sure_until, self._problem = began + SURE_FOR, None
             await asyncio.sleep(began + RENEW_EVERY - _now())
 
     def doubt(self) -> str | None:
         if _now() < self._sure_until:
             return None
-        return self._problem or "etcd has not confirmed its lease in time; it may have no quorum."
+        return self._problem or "etcd has not confirmed the primary's lease in time; it may have no quorum."
 
     async def hold(self) -> None:
         raise Deposed(await asyncio.shield(self._renewals) if self._renewals else "It has resigned.")

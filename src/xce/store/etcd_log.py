@@ -88,9 +88,9 @@ class EtcdLog:
             raise self._deposed()
         return self._election.fence(term)
 
-    async def _fenced(self, term: int | None, *operations: Any) -> int:
+    async def _fenced(self, term: int | None, *operations: Any, needs: bytes | None = None) -> int:
         """Returns etcd's revision."""
-        answer = await self._client.txn([self._fence(term)], list(operations))
+        answer = await self._client.txn([self._fence(term), *([_exists(needs)] if needs else [])], list(operations))
         if not answer.succeeded:
             raise self._deposed()
         return int(answer.header.revision)
@@ -121,18 +121,18 @@ class EtcdLog:
 
     async def follow(self, after: int) -> list[tuple[int, bytes]]:
         first = self._key("entry", after + 1)
-        exists = rpc.Compare(key=first, target=rpc.Compare.VERSION, result=rpc.Compare.GREATER, version=0)
         # Bounded by key and not by `limit`, because etcd walks the whole of a range to count it.
         page = _get(first, range_end=self._key("entry", after + 1 + _FOLLOW_AT_ONCE))
         beyond_gap = _get(first, range_end=self._key("entry", _END), limit=1)
-        answer = await self._client.txn([exists], [page], [beyond_gap])
+        answer = await self._client.txn([_exists(first)], [page], [beyond_gap])
         entries, size = [], 0
         for found in answer.responses[0].response_range.kvs:
             data = await self._read("entry", found)
             if data is None:
                 return await self.follow(after)
             entries.append((_position(found), data))
-            if (size := size + len(data)) > 4 * PART_BYTES:
+            size += len(data) * found.value.startswith(_IN_PARTS)
+            if size > 8 * PART_BYTES:
                 break
         return entries
 
@@ -153,6 +153,7 @@ class EtcdLog:
             *(self._delete(kind, 0, position) for kind in ("snapshot", "snapshot-part")),
             # Only behind the previous snapshot, so that a standby that lags a little has no gap in its history.
             *(self._delete(kind, 0, previous) for kind in ("entry", "entry-part")),
+            needs=self._key("snapshot-part", position, term, 0),  # a try that lands late may have lost its parts
         )
         if self._settings.compact:
             try:
@@ -182,6 +183,10 @@ async def _manifest(term: int, data: bytes) -> bytes:
 
 def _position(found: Any) -> int:
     return int(found.key.rpartition(b"/")[2])
+
+
+def _exists(key: bytes) -> Any:
+    return rpc.Compare(key=key, target=rpc.Compare.VERSION, result=rpc.Compare.GREATER, version=0)
 
 
 def _put(key: bytes, value: bytes) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from msgspec import msgpack
 
@@ -18,6 +18,7 @@ from xce.model.attempt import Ending
 from xce.model.envelope import TooNew
 from xce.model.job import Job, JobState
 from xce.model.spec import Blobs
+from xce.state.cluster import State
 from xce.state.effects import AttemptEnded, Effects, JobEnded, JobEvent
 from xce.store.database import Database
 from xce.store.log import Unavailable
@@ -29,8 +30,8 @@ FORMAT = 1
 STORY_PAGE = 2000
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS progress (only INTEGER PRIMARY KEY, position INTEGER NOT NULL);
-INSERT OR IGNORE INTO progress VALUES (1, 0);
+CREATE TABLE IF NOT EXISTS progress (only INTEGER PRIMARY KEY, generation INTEGER NOT NULL, position INTEGER NOT NULL);
+INSERT OR IGNORE INTO progress VALUES (1, 1, 0);
 CREATE TABLE IF NOT EXISTS jobs (
     id INTEGER PRIMARY KEY, name TEXT, user TEXT, queue TEXT, any_done INTEGER, any_exit INTEGER, record BLOB
 );
@@ -47,9 +48,24 @@ _decode_job = msgpack.Decoder(Job).decode
 _decode_ending = msgpack.Decoder(Ending).decode
 
 
+class Progress(NamedTuple):
+    """How far a history or a state has come. A restore may take the position back, but never the generation."""
+
+    generation: int
+    position: int
+
+    @classmethod
+    def of(cls, state: State) -> "Progress":
+        return cls(state.generation, state.position)
+
+    @classmethod
+    def read(cls, db: sqlite3.Connection) -> "Progress":
+        return cls(*db.execute("SELECT generation, position FROM progress").fetchone())
+
+
 @dataclass(slots=True)
 class _Batch:
-    position: int = 0
+    progress: Progress | None = None
     jobs: list[Row] = field(default_factory=list)
     endings: list[Row] = field(default_factory=list)
     events: list[Row] = field(default_factory=list)
@@ -71,9 +87,10 @@ class History:
     def backlog(self) -> int:
         return self._events_added - self._events_written
 
-    def add(self, position: int, effects: Effects) -> None:
+    def add(self, state: State, effects: Effects) -> None:
+        """Takes the effects of the entry that brought the state to where it is."""
         batch = self._batch
-        batch.position = position
+        batch.progress = Progress.of(state)
         for effect in effects:
             match effect:
                 case JobEvent(job, index, at, event, detail):
@@ -93,7 +110,7 @@ class History:
         batch, self._batch = self._batch, _Batch()
 
         def work(db: sqlite3.Connection) -> T:
-            if batch.position:
+            if batch.progress:
                 self._unwritten.append(batch)
             while self._unwritten:
                 _write(db, self._unwritten[0])
@@ -103,9 +120,9 @@ class History:
         # Shielded: a reader that gives up must not take the batch with it.
         return asyncio.shield(self._database.run(work))
 
-    async def flush(self) -> int:
-        """Returns the log position up to which the history is durable."""
-        return int(await self._run(lambda db: db.execute("SELECT position FROM progress").fetchone()[0]))
+    async def flush(self) -> Progress:
+        """Returns how far the history is durable."""
+        return await self._run(Progress.read)
 
     async def jobs(self, ids: Sequence[int], *, with_blobs: bool = False) -> tuple[dict[int, Job], Blobs]:
         def read(db: sqlite3.Connection) -> tuple[dict[int, Job], Blobs]:
@@ -192,10 +209,9 @@ class History:
 def _write(db: sqlite3.Connection, batch: _Batch) -> None:
     with db:
         db.execute("BEGIN IMMEDIATE")
-        if not db.execute(
-            "UPDATE progress SET position = :new WHERE position < :new", {"new": batch.position}
-        ).rowcount:
+        if batch.progress is None or batch.progress <= Progress.read(db):
             return  # an earlier try did land
+        db.execute("UPDATE progress SET generation = ?, position = ?", batch.progress)
         _insert(db, "REPLACE INTO jobs", batch.jobs)
         _insert(db, "REPLACE INTO endings", batch.endings)
         _insert(db, "INSERT INTO events", batch.events)

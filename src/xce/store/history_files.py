@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from xce.home import try_lock
+from xce.store.history import Progress
 
 FIRST = "history.db"
 
@@ -31,11 +32,11 @@ def claim(folder: str) -> str:
         return str(best)
 
 
-def _progress(path: Path) -> int:
+def _progress(path: Path) -> Progress:
     if not path.exists():
-        return 0
+        return Progress(1, 0)
     try:
         with closing(sqlite3.connect(path)) as db:
-            return int(db.execute("SELECT position FROM progress").fetchone()[0])
+            return Progress.read(db)
     except sqlite3.Error:
-        return -1  # the last choice; whoever then opens it says what is wrong with it
+        return Progress(0, 0)  # the last choice; whoever then opens it says what is wrong with it

@@ -36,7 +36,7 @@ async def start_from(state: State, made_at: int, last_known_job: int, log: Log, 
     # The time is the generation, so that a second restore of the same backup outranks the first.
     entry = Entry(state.position + 1, now, (Restored(max(now, state.generation + 1), next_job),))
     await log.append(term, entry.position, encode_entry(entry, state.version))
-    history.add(entry.position, apply_entry(state, entry))
+    history.add(state, apply_entry(state, entry))
     await history.flush()
     await log.save_snapshot(entry.position, snapshot.encode(state))
 

@@ -15,8 +15,7 @@ from xce.store.sqlite_log import SqliteLog
 class EtcdSettings(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     endpoints: list[str]
     prefix: str = "/xce"  # the cluster's id follows it
-    tls: bool = False
-    ca: str | None = None  # this and the next two are PEM
+    ca: str | None = None  # this and the next two are PEM; without it there is no TLS
     certificate: str | None = None
     key: str | None = None
     user: str | None = None

@@ -16,7 +16,7 @@ from xce.model.errors import XceError
 from xce.model.host import HostInfo
 from xce.model.units import seconds
 from xce.net import gateway, listen, tls, vitals
-from xce.net.dial import Dialer, redirected
+from xce.net.dial import Dialer
 from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
@@ -59,7 +59,7 @@ class WorkerDaemon:
         link = Link(reader, writer, bytes, json.encode)
         try:
             user = await listen.local_user(writer)
-            await gateway.forward(link, user, self._dialer, self._dialer.address if self._primary else None)
+            await gateway.forward(link, user, self._dialer)
         except OSError as error:
             log.debug("a command is gone: %r", error)
         finally:
@@ -139,8 +139,6 @@ class WorkerDaemon:
             for message in messages:
                 self._core.from_primary(message, now)
                 match message:
-                    case daemons.Redirect(primary):
-                        raise redirected(primary)
                     case daemons.Joined():
                         log.info("joined %s as %s, in term %d", self._dialer.address, self._core.name, message.term)
                     case daemons.Controllers(addresses):

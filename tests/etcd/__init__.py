@@ -1,0 +1,1 @@
+"""Clusters whose log is in a real etcd."""
