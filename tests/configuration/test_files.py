@@ -14,12 +14,23 @@ GOLDEN = Path(__file__).parents[1] / "golden"
 FULL_RESPELT = """\ufeff---\r
 queues:
     urgent: {preempts: [idle, normal, idle], priority: +90, default: no}
-    "idle": {priority: '-5'}
+    "idle": {priority: '-5', starter: "/usr/bin/nice", starter_timeout: 60s}
     normal: {description: "Everyday work", default: True, priority: 040}   # a comment
 shared_resources: {matlab: 2, vcs: 10}
 recording_limit: 0.5 GiB
 operators: ["ada"]
 certificate_lifetime: 720h
+host_probe_interval: 300s
+host_probe_timeout: 10 s
+host_probe: '/etc/xce/probe'
+epilog_timeout: 120s
+epilog: >-
+  /bin/sh -c
+  'rm -rf /scratch/$XCE_JOB_ID'
+prolog_timeout: 0:01:00
+prolog: /etc/xce/prolog   # on every host
+submit_filter_timeout: 2000ms
+submit_filter: "/etc/xce/filter --strict"
 allow_root_jobs: yes\r
 kill_grace: 0:00:10
 lost_after: 120 minutes
@@ -45,6 +56,10 @@ MALFORMED = {
 UNUSABLE = {
     "heartbeat_interval: 0": "1: heartbeat_interval: must be at least 10ms",
     "shared_resources: {slots: 1}": "1: shared_resources.slots: every host has a resource of this name",
+    "prolog: setup.sh": "1: prolog: must begin with the absolute path of a program",
+    "epilog: /bin/rm -r /scratch/$XCE_JOB_ID": "1: epilog: no shell reads this line, so '$' would do nothing",
+    "queues:\n  a:\n    starter: /bin/env 'a": "3: queues.a.starter: has a quote that is not closed",
+    "prolog_timeout: 0": "1: prolog_timeout: must be at least 10ms",
     "queues: {}": "1: queues: name at least one queue",
     "queues:\n  a: {default: true}\n  b: {default: true}": "3: queues.b.default: 'a' is the default already",
     "queues:\n  normal:\n  b:\n    preempts: [norml]": "4: queues.b.preempts: there is no other queue 'norml'. Did you",

@@ -9,6 +9,15 @@ allow_root_jobs: true
 recording_limit: 512M
 operators: [ada]
 certificate_lifetime: 30d
+submit_filter: /etc/xce/filter --strict
+submit_filter_timeout: 2s
+prolog: /etc/xce/prolog
+prolog_timeout: 1m
+epilog: /bin/sh -c 'rm -rf /scratch/$XCE_JOB_ID'
+epilog_timeout: 2m
+host_probe: /etc/xce/probe
+host_probe_timeout: 10s
+host_probe_interval: 5m
 shared_resources:
   vcs: 10
   matlab: 2
@@ -19,6 +28,8 @@ queues:
     description: Everyday work
   idle:
     priority: -5
+    starter: /usr/bin/nice
+    starter_timeout: 1m
   urgent:
     priority: 90
     preempts: [normal, idle]

@@ -20,6 +20,7 @@ WEIGHTS = {
     "submitted": 14, "modified": 5, "controlled": 12, "configured": 2, "host_controlled": 3, "queue_controlled": 2,
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
     "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3, "upgraded": 1,
+    "probed": 3,
 }  # fmt: skip
 
 
@@ -107,7 +108,8 @@ class Author:
 
     def configured(self):
         queues = {name: Queue() for name in self.pick(["normal"], ["normal", "urgent"], ["normal", "urgent"])}
-        return self.request(facts.Configured, Config(shared_resources={"vcs": self.pick(1, 2, 3)}, queues=queues))
+        shared, probe = {"vcs": self.pick(1, 2, 3)}, self.pick("", "", "/probe")
+        return self.request(facts.Configured, Config(shared_resources=shared, host_probe=probe, queues=queues))
 
     def host_controlled(self):
         action = self.pick("close", "open", "open", "lock", "unlock", "unlock", "forget", "forget")
@@ -161,6 +163,8 @@ class Author:
             Finding(attempt, Status.FINISHED_FAIL, None, now, reason=Reason.LAUNCH, host_fault=True),
             Finding(attempt, self.pick(Status.LOST, Status.UNRECOGNIZED)),
         )
+        if finding.status is not Status.RUNNING and self.rarely(30):
+            finding = structs.replace(finding, epilog_failure="the epilog failed")
         if attempt in self.state.runs:
             return finding
         allocation = Allocation((Share(self.pick(host, host, self.host()), {"slots": 1}),), {"vcs": 1})
@@ -190,6 +194,10 @@ class Author:
             return facts.HostLost(name := self.pick(*silent), self.session(name))
         kind = self.pick(facts.HostLeft, facts.HostSilent, facts.HostSilent, facts.HostLost)
         return kind(name := self.host(), self.session(name))
+
+    def probed(self):
+        name, problem = self.host(), self.pick(None, None, None, "the probe failed")
+        return facts.HostProbed(name, self.session(name), {"load": self.pick("1", "2")}, problem)
 
     def elected(self):
         return facts.Elected(self.state.term + self.pick(0, 1, 1))

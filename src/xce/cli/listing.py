@@ -77,7 +77,8 @@ def hosts(prog: str, argv: list[str]) -> None:
     def line(host: Row) -> Sequence[object]:
         slots = f"{host['slots_used']}/{host['slots']}"
         memory = f"{format_size(host['memory_reserved_bytes'])}/{format_size(host['memory_bytes'])}"
-        others = " ".join(f"{each['name']}={each['used']}/{each['total']}" for each in host["resources"])
+        amounts = [f"{each['name']}={each['used']}/{each['total']}" for each in host["resources"]]
+        others = " ".join(amounts + [f"{name}={value}" for name, value in host["variables"].items()])
         return host["name"], ",".join(host["status"]) or "ok", slots, memory, others, host["detail"]
 
     headers = "HOST", "STATUS", "SLOTS", "MEMORY", "RESOURCES", "DETAIL"

@@ -4,28 +4,30 @@ from xce.controller.checks import Caller, Records
 from xce.model.errors import XceError
 from xce.protocol import requests
 
-OPERATOR_ONLY = (
-    requests.ApplyConfig,
-    requests.ControlHost,
-    requests.ControlQueue,
-    requests.Invite,
-    requests.Revoke,
-    requests.Backup,
-    requests.ReleaseRestore,
+# A request that is named nowhere here is for operators, so a new one starts out safe.
+OPEN_TO_ALL = (
+    requests.Submit,
+    requests.Select,
+    requests.ListJobs,
+    requests.Wait,
+    requests.Story,
+    requests.Status,
+    requests.Hosts,
+    requests.Queues,
+    requests.Resources,
+    requests.ShowConfig,
 )
 
 
 def authorise(records: Records, caller: Caller, request: requests.Request) -> None:
-    if caller.operator:
+    if caller.operator or isinstance(request, OPEN_TO_ALL):
         return
-    if isinstance(request, OPERATOR_ONLY):
-        raise XceError(f"Only operators may do that, and the configuration's `operators` do not include {caller.user}.")
     if isinstance(request, requests.Control | requests.Modify):
         refs, verb = request.jobs, "control it"
     elif isinstance(request, requests.Output):
         refs, verb = (request.job,), "read its output"
     else:
-        return
+        raise XceError(f"Only operators may do that, and the configuration's `operators` do not include {caller.user}.")
     for ref in refs:
         spec = records.job(ref.job).spec
         if (spec.uid, spec.user) != (caller.uid, caller.user):

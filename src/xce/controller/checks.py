@@ -169,7 +169,7 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
         attached=request.attached,
         umask=request.umask,
     )
-    spec = _with_options(records, base, request.options, blobs)
+    spec = with_options(records, base, request.options, blobs)
     return facts.Submitted(request.key, caller.user, spec, request.options.hold, _waiting_on(records, spec), blobs)
 
 
@@ -180,7 +180,7 @@ def _modification(records: Records, caller: Caller, request: requests.Modify) ->
         if ref.spans is not None:
             raise BadInput(f"The elements of an array share its options, so modify the whole of job {ref.job}.")
         job = records.job(ref.job)
-        spec = _with_options(records, job.spec, request.options, blobs) if job.unended else job.spec
+        spec = with_options(records, job.spec, request.options, blobs) if job.unended else job.spec
         changes.append(
             facts.Change(
                 job.id, job.revision, spec, _waiting_on(records, spec) if spec.after != job.spec.after else None
@@ -203,7 +203,7 @@ def _control(records: Records, caller: Caller, request: requests.Control) -> fac
     )
 
 
-def _with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs) -> JobSpec:
+def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs) -> JobSpec:
     state = records.state
     changes: dict[str, Any] = {name: value for name in _COPIED if (value := getattr(options, name)) is not UNSET}
     if options.resources:
@@ -211,7 +211,8 @@ def _with_options(records: Records, base: JobSpec, options: Options, blobs: Blob
     if options.after:
         changes["after"] = _dependency(records, options.after)
     if options.environment or not base.environment:
-        changes["environment"] = _environment(state.blobs.get(base.environment), options.environment, blobs)
+        earlier = blobs.get(base.environment) or state.blobs.get(base.environment)
+        changes["environment"] = _environment(earlier, options.environment, blobs)
     if options.items is not None or options.array is not UNSET:
         changes |= _elements(state, base, options, blobs)
     spec = structs.replace(base, **changes)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 
 import msgspec
 
@@ -9,6 +10,7 @@ from xce.controller.checks import Caller
 from xce.controller.service import Service
 from xce.model.errors import BadInput, XceError
 from xce.net.link import Link
+from xce.net.listen import user_name
 from xce.net.runtime import race
 from xce.protocol.daemons import Vouch
 from xce.protocol.requests import Request
@@ -17,9 +19,15 @@ from xce.state.cluster import State
 _decode_request = msgspec.json.Decoder(Request).decode
 
 
+@cache
+def _runs_controller() -> Vouch:
+    return Vouch(user_name(os.geteuid()), os.geteuid())
+
+
 def caller(user: Vouch, state: State, *, personal: bool) -> Caller:
     """Root and whoever runs the controller are operators anyway: they can read its files."""
-    operator = user.uid in (0, os.geteuid()) or user.user in state.config.operators
+    # By name too: on another machine, the id of a system account may be somebody else's.
+    operator = user.uid == 0 or user == _runs_controller() or user.user in state.config.operators
     return Caller(user.user, user.uid, personal, operator)
 
 

@@ -19,6 +19,7 @@ from xce.model.facts import (
     Enrolled,
     Entry,
     HostControlled,
+    HostProbed,
     Invited,
     Modified,
     Purged,
@@ -95,6 +96,8 @@ class Controller:
                 self.sessions.join(peer, message)
             case "worker", daemons.Heartbeat() | daemons.Update() | daemons.ReportPage():
                 self._from_worker(peer, message)
+            case "worker", daemons.Probed():
+                self._probed(peer, message)
             case "scheduler", daemons.Decisions():
                 for decision in message.decisions:
                     self.pipeline.propose(decision, once=decision.attempt)
@@ -117,6 +120,13 @@ class Controller:
             case daemons.Heartbeat():
                 self.feed.measured(peer.name, message.usage)
                 self._outbox.append(Send(peer, Heartbeat()))
+
+    def _probed(self, peer: Peer, result: daemons.Probed) -> None:
+        """Only a change is worth a fact. One that is missed here comes again with the next probe."""
+        session, host = self.sessions.heard_from(peer), self.state.hosts.get(peer.name)
+        if session and host and (host.variables, host.unhealthy) != (result.variables, result.problem):
+            fact = HostProbed(host.name, session.id, result.variables, result.problem)
+            self.pipeline.propose(fact, once=("probed", host.name, session.id))
 
     def closed(self, peer: Peer) -> None:
         self.sessions.closed(peer)

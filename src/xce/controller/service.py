@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from fnmatch import translate
 from functools import partial
 from itertools import chain
@@ -18,7 +19,9 @@ from xce.controller.membership import Membership
 from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
 from xce.home import Home
+from xce.controller.submit_filter import SubmitFilter
 from xce.model.errors import BadInput, XceError
+from xce.model.facts import Modified, Submitted
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.spec import Blobs
@@ -37,10 +40,11 @@ class Service:
         self.output, self.examiner, self.doubt = OutputRelay(primary), examiner, primary.doubt
         self._primary, self._state, self._history = primary, primary.state, primary.history
         self._home, self._address, self._membership = home, address, membership
+        self._filter = SubmitFilter()
 
     async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.Write):
-            return await self._write(request, caller)
+            return await self._write(request, caller, client)
         records = await self._recall(request)
         access.authorise(records, caller, request)
         match request:
@@ -84,7 +88,7 @@ class Service:
             blobs |= found_blobs
         return Records(self._state, jobs, blobs)
 
-    async def _write(self, request: requests.WriteRequest, caller: Caller) -> object:
+    async def _write(self, request: requests.WriteRequest, caller: Caller, client: Link[Any]) -> object:
         await self._primary.wait_for_room()
         records = await self._recall(request)
         access.authorise(records, caller, request)
@@ -95,7 +99,11 @@ class Service:
         answer, warning = self._state.answers.get(request.key), None
         if answer is None:
             fact = checks.check(records, caller, request)
-            warning = checks.warning(self._state, fact)
+            if self._state.config.submit_filter and isinstance(fact, Submitted | Modified):
+                with _reassuring(client):
+                    fact, warning = await self._filter.judge(records, caller, fact)
+            if unfit := checks.warning(self._state, fact):
+                warning = f"{warning} {unfit}" if warning else unfit
             answer = await self._primary.answer(fact)
         if answer.refusal is not None:
             raise XceError(answer.refusal)
@@ -183,6 +191,22 @@ class Service:
         if self._state.awaited_hosts:
             faults.append(restoration.describe_wait(self._state))
         return {"primary": self._address, "daemons": daemons, "api": None, "faults": faults}
+
+
+@contextmanager
+def _reassuring(client: Link[Any]) -> Iterator[None]:
+    """Keeps a command from taking a slow answer for a primary that has hung."""
+
+    async def repeat() -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            client.send({"working": True})
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        task.cancel()
 
 
 def _one_element(records: Records, ref: requests.JobRef) -> tuple[Job, int]:

@@ -53,9 +53,10 @@ class Finding(Struct, array_like=True, frozen=True, gc=False):
     host_fault: bool = False  # it never started, and another host could do better
     cpu_ms: int | None = None
     peak_memory: int | None = None
-    extra: bool = False  # not queried; then the last two fields carry what an adoption needs
+    extra: bool = False  # not queried; then the next two fields carry what an adoption needs
     spec: JobSpec | None = None
     allocation: Allocation | None = None
+    epilog_failure: str | None = None
 
     def describe(self) -> str:
         status = ""

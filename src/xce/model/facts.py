@@ -59,6 +59,7 @@ class Submitted(Requested, frozen=True):
     held: bool = False
     waiting_on: Condition | None = None  # spec.after, with the verdicts that were in at the check
     blobs: Blobs = {}
+    filtered: tuple[str, ...] = ()  # what the submit filter changed
 
 
 class Change(Struct, array_like=True, frozen=True, gc=False):
@@ -66,6 +67,7 @@ class Change(Struct, array_like=True, frozen=True, gc=False):
     revision: int
     spec: JobSpec
     waiting_on: Condition | None = None  # counts only if spec.after differs
+    filtered: tuple[str, ...] = ()
 
 
 class Modified(Requested, frozen=True):
@@ -190,6 +192,11 @@ class HostLost(HostFact, frozen=True):
     """Silent for `lost_after`."""
 
 
+class HostProbed(HostFact, frozen=True):
+    variables: dict[str, str]
+    problem: str | None
+
+
 Fact = (
     Elected
     | Restored
@@ -213,6 +220,7 @@ Fact = (
     | HostLeft
     | HostSilent
     | HostLost
+    | HostProbed
 )
 
 

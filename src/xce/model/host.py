@@ -48,6 +48,8 @@ class Host(Struct, array_like=True, gc=False):
     closed: str | None = None  # the reason
     locked: str | None = None
     faults: int = 0  # launches in a row that failed through the host's fault
+    unhealthy: str | None = None  # why its probe has closed it. The probe undoes only this, and never `closed`.
+    variables: dict[str, str] = {}  # from its probe
 
     @property
     def connected(self) -> bool:
@@ -55,9 +57,10 @@ class Host(Struct, array_like=True, gc=False):
 
     @property
     def takes_jobs(self) -> bool:
-        return self.contact is Contact.READY and self.closed is None and self.locked is None
+        return self.contact is Contact.READY and self.closed is None and self.unhealthy is None and self.locked is None
 
     @property
     def flags(self) -> list[str]:
         flags = [] if self.contact is Contact.READY else [self.contact.value]
-        return flags + ["CLOSED"] * (self.closed is not None) + ["LOCKEDU"] * (self.locked is not None)
+        closed = self.closed is not None or self.unhealthy is not None
+        return flags + ["CLOSED"] * closed + ["LOCKEDU"] * (self.locked is not None)

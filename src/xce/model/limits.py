@@ -18,6 +18,8 @@ AMOUNT = 2**60
 PRIORITY = 1_000_000
 DURATION_MS = 3650 * 86_400_000
 TARGETS_PER_REQUEST = 1000
+HOST_VARIABLES = 100
+SITE_COMMAND_OUTPUT_BYTES = 64 * MIB  # a submit filter may print its whole job
 
 # The resource limits that a job takes from its submitter. A login host's others would be far too low for it.
 CARRIED_LIMITS = ("core", "memlock", "nofile", "stack")

@@ -1,11 +1,11 @@
 """Messages between daemons, in MessagePack. A new field goes last and has a default."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from xce.model import version
+from xce.model import limits, version
 from xce.model.attempt import Attempt, Finding
 from xce.model.config import Config
 from xce.model.facts import Dispatch, Entry
@@ -16,6 +16,7 @@ from xce.model.spec import JobSpec
 PAGE = 500  # attempts in one page of a query or a report, and in one fact
 
 T = TypeVar("T")
+Text = Annotated[str, Meta(max_length=limits.NAME_LENGTH)]
 
 
 def pages(items: Sequence[T]) -> Iterator[tuple[int, tuple[T, ...]]]:
@@ -97,6 +98,13 @@ class ReportPage(Message, frozen=True):
     position: int
     total: int
     findings: tuple[Finding, ...]
+
+
+class Probed(Message, frozen=True):
+    """After each run of the host probe, and each join."""
+
+    variables: Annotated[dict[Text, Text], Meta(max_length=limits.HOST_VARIABLES)]
+    problem: Text | None = None
 
 
 # To a worker.
@@ -280,6 +288,7 @@ ToController = (
     | Join
     | Update
     | ReportPage
+    | Probed
     | OutputOpened
     | OutputChunk
     | OutputEnd

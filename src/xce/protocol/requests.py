@@ -2,6 +2,7 @@
 
 Requests are JSON, with bytes in base64, so that a command needs only the standard library. None names its user:
 the kernel does. The reply is {"result": ...}, {"error": TEXT, "status": N} or {"redirect": ADDRESS}.
+Before it may come any number of {"working": true}, each of which renews the command's patience.
 """
 
 from typing import Annotated
@@ -15,11 +16,11 @@ from xce.model.facts import Action, HostAction, QueueAction
 from xce.model.job import JobState
 from xce.model.members import Role
 from xce.model.ranges import Span
-from xce.protocol.daemons import Cursor, Vitals
+from xce.protocol.daemons import Cursor, Text, Vitals
 
 Amount = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
 Positive = Annotated[int, Meta(ge=1, le=limits.AMOUNT)]
-Text = Annotated[str, Meta(max_length=limits.NAME_LENGTH)]
+Priority = Annotated[int, Meta(ge=-limits.PRIORITY, le=limits.PRIORITY)]
 Path = Annotated[bytes, Meta(min_length=1, max_length=limits.PATH_BYTES)]
 
 
@@ -41,7 +42,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
 
     name: Text | UnsetType = UNSET
     queue: Text | UnsetType = UNSET
-    priority: Annotated[int, Meta(ge=-limits.PRIORITY, le=limits.PRIORITY)] | UnsetType = UNSET
+    priority: Priority | UnsetType = UNSET
     begin: Amount | UnsetType = UNSET
     time_limit: Positive | UnsetType | None = UNSET
     array: tuple[Span, ...] | UnsetType = UNSET

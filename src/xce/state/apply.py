@@ -68,4 +68,5 @@ _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.HostLeft: hosts.left,
     facts.HostSilent: hosts.silent,
     facts.HostLost: hosts.lost,
+    facts.HostProbed: hosts.probed,
 }

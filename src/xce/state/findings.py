@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from xce.model.attempt import Finding, Reason, Run, Standing, Status, Stop
+from xce.model.attempt import Attempt, Finding, Reason, Run, Standing, Status, Stop
 from xce.model.facts import Reported
 from xce.model.host import Host
 from xce.model.job import Job
@@ -29,6 +29,8 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
     run = state.runs.get(finding.attempt)
     if run is not None and run.allocation.host != host.name:
         return  # a worker speaks only for its own host
+    if run is not None and finding.epilog_failure is not None:
+        _epilog_failed(state, host, finding.attempt, finding.epilog_failure, out)
     if run is None or run.standing is not Standing.CURRENT:
         adopted = adoption.adopt(state, host, finding, run, source, out)
         if adopted is None:
@@ -58,6 +60,14 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
         _host_fault(state, host, job, run, finding, source, out)
     else:
         _finished(state, job, run, finding, source, out)
+
+
+def _epilog_failed(state: State, host: Host, attempt: Attempt, failure: str, out: Effects) -> None:
+    """The host closes in the fact that frees the slots, so no job meets what the epilog should have cleared away."""
+    out.append(JobEvent(attempt.job, attempt.index, state.now, "epilog", f"on {host.name}, {failure}"))
+    if host.closed is None:
+        host.closed = f"after job {attempt.job}, {failure}"
+        out.append(HostChanged(host.name, f"closed: {host.closed}"))
 
 
 def _why_it_may_have_started(state: State, host: Host, run: Run) -> str | None:

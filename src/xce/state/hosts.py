@@ -10,6 +10,7 @@ from xce.model.facts import (
     HostJoined,
     HostLeft,
     HostLost,
+    HostProbed,
     HostSilent,
     RoundEnded,
 )
@@ -17,6 +18,8 @@ from xce.model.host import Contact, Host
 from xce.state import lifecycle
 from xce.state.cluster import State
 from xce.state.effects import Admitted, Effects, HostChanged
+
+NOT_YET_PROBED = "its probe has yet to pass"
 
 
 def elected(state: State, fact: Elected, out: Effects) -> None:
@@ -30,12 +33,15 @@ def elected(state: State, fact: Elected, out: Effects) -> None:
 
 def joined(state: State, fact: HostJoined, out: Effects) -> None:
     host = state.hosts.get(fact.host)
+    fresh = host is None or host.info.boot_id != fact.info.boot_id
     if host is None:
         host = Host(fact.host, fact.info, fact.session, Contact.DISCONNECTED, state.position)
         state.add_host(host)
     elif fact.session <= host.session:
         return
     host.info, host.session, host.joined_position = fact.info, fact.session, state.position
+    if fresh and state.config.host_probe:
+        host.unhealthy = NOT_YET_PROBED  # or a broken host would be filled with jobs before its probe could speak
     needs_round = fact.has_news or bool(state.host_runs[host.name])
     _set_contact(host, Contact.RECONCILING if needs_round else Contact.READY, out)
     if not needs_round:
@@ -78,6 +84,17 @@ def lost(state: State, fact: HostLost, out: Effects) -> None:
             lifecycle.abandon(state, run, why, "", out, may_have_started=True)
 
 
+def probed(state: State, fact: HostProbed, out: Effects) -> None:
+    if (host := _host_of(state, fact)) and state.config.host_probe:
+        set_health(host, fact.variables, fact.problem, out)
+
+
+def set_health(host: Host, variables: dict[str, str], problem: str | None, out: Effects) -> None:
+    if problem != host.unhealthy:
+        out.append(HostChanged(host.name, "no longer closed by its probe" if problem is None else f"closed: {problem}"))
+    host.variables, host.unhealthy = variables, problem
+
+
 def controlled(state: State, fact: HostControlled, out: Effects) -> Answer:
     host = state.hosts.get(fact.host)
     if host is None:
@@ -87,7 +104,7 @@ def controlled(state: State, fact: HostControlled, out: Effects) -> Answer:
         case "close":
             host.closed = reason
         case "open":
-            host.closed, host.faults = None, 0
+            host.closed, host.unhealthy, host.faults = None, None, 0
         case "lock":
             host.locked = reason
         case "unlock":

@@ -2,6 +2,7 @@
 
 from xce.model.errors import suggest
 from xce.model.facts import Answer, Configured, QueueControlled
+from xce.state import hosts
 from xce.state.cluster import State
 from xce.state.effects import ConfigChanged, Effects
 
@@ -18,6 +19,9 @@ def configured(state: State, fact: Configured, out: Effects) -> Answer:
     state.config = fact.config
     state.closed_queues -= removed
     state.paused_queues -= removed
+    if not fact.config.host_probe:
+        for host in state.hosts.values():
+            hosts.set_health(host, {}, None, out)
     out.append(ConfigChanged())
     return Answer(state.now)
 

@@ -25,7 +25,7 @@ def submitted(state: State, fact: Submitted, out: Effects) -> Answer:
     else:
         job.pending = all_elements(job.spec)
     state.add_job(job, fact.blobs)
-    detail = f"by {fact.user} to queue {job.spec.queue}" + ", held" * fact.held
+    detail = f"by {fact.user} to queue {job.spec.queue}" + ", held" * fact.held + _filter_note(fact.filtered)
     lifecycle.note(state, job, None, "submitted", detail, out)
     result = Result(job.id, job.unended)
     lifecycle.wait_on(state, job, fact.waiting_on, out)
@@ -65,12 +65,16 @@ def _modify(state: State, fact: Modified, change: Change, out: Effects) -> Resul
         lifecycle.steer(run, out)
     names = dict.fromkeys(_SPOKEN.get(name, name.replace("_", " ")) for name in differences + ["hold"] * fact.hold)
     what = ", ".join(names) or "nothing"
-    lifecycle.note(state, job, None, "modified", f"by {fact.user}: {what}", out)
+    lifecycle.note(state, job, None, "modified", f"by {fact.user}: {what}{_filter_note(change.filtered)}", out)
     result = hosts_to_act(state, job, job.unended, runs)
     if "after" in differences:
         lifecycle.wait_on(state, job, change.waiting_on, out)
     lifecycle.settle(state, job, out)
     return result
+
+
+def _filter_note(changed: tuple[str, ...]) -> str:
+    return f"; the submit filter changed {', '.join(changed)}" if changed else ""
 
 
 def _objection(state: State, job: Job, change: Change, differences: list[str]) -> str | None:

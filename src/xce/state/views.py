@@ -175,7 +175,8 @@ def hosts(state: State) -> list[Row]:
     rows = []
     for name, host in sorted(state.hosts.items()):
         capacity, used = host.info.capacity, state.host_used[name]
-        notes = [f"{what} ({why})" for what, why in (("closed", host.closed), ("locked", host.locked)) if why]
+        reasons = ("closed", host.closed), ("closed", host.unhealthy), ("locked", host.locked)
+        notes = [f"{what} ({why})" for what, why in reasons if why]
         if leftover := sum(run.standing is not Standing.CURRENT for run in state.host_runs[name].values()):
             notes.append(f"still charged for {leftover} attempts that their jobs have left behind")
         rows.append(
@@ -187,6 +188,7 @@ def hosts(state: State) -> list[Row]:
                 "memory_bytes": capacity.get(MEMORY, 0),
                 "memory_reserved_bytes": used.get(MEMORY, 0),
                 "resources": [_resource(name, total, used) for name, total in capacity.items() if name not in BUILT_IN],
+                "variables": host.variables,
                 "type": host.info.type,
                 "model": host.info.model,
                 "detail": "; ".join(notes),

@@ -52,6 +52,7 @@ class Worker:
         self._generation = 0
         self._newest_primary = (0, 0)
         self._usage: tuple[Usage, ...] = ()
+        self._probed: daemons.Probed | None = None
         self._outbox: list[Action] = []
         self._connected = False
         self._reporting = False  # no round is awaited, so news goes out as it happens
@@ -149,6 +150,13 @@ class Worker:
             return
         self._newest_primary = primary
         self._reporting = not answer.round_follows
+        self.probed(self._probed)
+
+    def probed(self, result: daemons.Probed | None) -> None:
+        """The latest result is told again at each join, since the last primary may not have committed it."""
+        self._probed = result
+        if result is not None and self._connected:
+            self._outbox.append(ToPrimary(result))
 
     def _queried(self, page: daemons.QueryPage) -> None:
         if page.position == 0:

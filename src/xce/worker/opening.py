@@ -6,7 +6,7 @@ import signal
 import socket
 import warnings
 
-from xce.worker.keeper.account import Account
+from xce.worker.keeper.account import Account, become
 
 _FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -38,9 +38,7 @@ def _open_and_pass(path: bytes, account: Account, channel: int) -> None:
         signal.set_wakeup_fd(-1)
         os.dup2(channel, 0)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-        os.setgroups(account.groups)
-        os.setgid(account.gid)
-        os.setuid(account.uid)
+        become(account)
         with socket.socket(fileno=0) as parent:
             socket.send_fds(parent, [b"."], [os.open(path, _FLAGS)])
         status = 0

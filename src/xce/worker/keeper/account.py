@@ -1,4 +1,4 @@
-"""Acting as a job's owner. A root worker opens none of a job's paths as root."""
+"""Becoming a job's owner. A root worker opens none of a job's paths as root."""
 
 import os
 import pwd
@@ -33,19 +33,11 @@ def is_anothers(spec: JobSpec) -> bool:
     return spec.uid != os.geteuid()
 
 
-@contextmanager
-def acting_as(account: Account) -> Iterator[None]:
-    """Root stays the saved id, so we can come back. An exec replaces the saved id, so a job cannot."""
-    gid, groups = os.getgid(), os.getgroups()
-    try:
-        os.setgroups(account.groups)
-        os.setresgid(account.gid, account.gid, gid)
-        os.setresuid(account.uid, account.uid, 0)
-        yield
-    finally:
-        os.setresuid(0, 0, 0)
-        os.setresgid(gid, gid, gid)
-        os.setgroups(groups)
+def become(account: Account) -> None:
+    """For good, so only a child does it. Its parent stays root, and out of reach of the user's signals."""
+    os.setgroups(account.groups)
+    os.setgid(account.gid)
+    os.setuid(account.uid)
 
 
 @contextmanager

@@ -3,16 +3,24 @@
 Every job gets one that holds its processes: v2, or else v1's freezer. A job with a memory limit also gets the
 memory controller, from whichever hierarchy has it. So does a job that runs as another user, with the CPU
 controller. Hybrid hosts have one in each.
+
+In v2, a cgroup that hands controllers to its children may hold no process. So our own move to a child, beside the jobs.
 """
 
 import errno
+import logging
 import os
 import re
 from contextlib import suppress
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+log = logging.getLogger(__name__)
+
 _CPU_PERIOD_MICROSECONDS = 100_000  # what the kernel gives a new cgroup
+_DAEMONS = "xce-daemons"
 
 
 class Parents(NamedTuple):
@@ -25,16 +33,49 @@ class Parents(NamedTuple):
     def describe(self) -> str:
         tracking = f"cgroups below {self.tracking}" if self.tracking else "the process tree"
         memory = f"cgroups below {self.memory}" if self.memory else "sampling"
-        return f"jobs are tracked through {tracking}, and their memory is limited through {memory}"
+        cpu = f"limited through cgroups below {self.cpu}" if self.cpu else "not limited"
+        return (
+            f"jobs are tracked through {tracking}, their memory is limited through {memory}, "
+            f"and the CPUs of other users' jobs are {cpu}"
+        )
 
 
 def discover() -> Parents:
+    usable = _usable_folders()
+    if "" in usable:
+        usable |= dict.fromkeys(Path(usable[""], "cgroup.subtree_control").read_text().split(), usable[""])
+    return Parents(usable.get("") or usable.get("freezer"), usable.get("memory"), usable.get("cpu"))
+
+
+def claim_delegation() -> None:
+    """Enables v2's controllers for our children, if the cgroup is ours alone, as systemd's Delegate=yes makes it."""
+    folder = _usable_folders().get("")
+    if folder is None or not os.path.exists(f"{folder}/cgroup.type"):  # the root has none, and is never ours
+        return
+    available, enabled = (set(_read((folder,), f"cgroup.{name}").split()) for name in ("controllers", "subtree_control"))
+    if not (wanted := available & {"cpu", "memory"} - enabled):
+        return
+    if strangers := set(residents := members((folder,))) - {os.getpid(), os.getppid()}:
+        log.warning("%s also holds process %d, so its controllers are left alone", folder, min(strangers))
+        return
+    try:
+        os.makedirs(f"{folder}/{_DAEMONS}", exist_ok=True)
+        for pid in residents:
+            _write(f"{folder}/{_DAEMONS}/cgroup.procs", pid)
+        for controller in sorted(wanted, reverse=True):  # cpu last: real-time threads can keep it from being enabled
+            Path(folder, "cgroup.subtree_control").write_text(f"+{controller}")
+    except OSError as error:
+        log.warning("cannot enable the controllers of %s: %s", folder, error.strerror)
+
+
+def _usable_folders() -> dict[str, str]:
+    """By controller, and "" for v2."""
     if os.environ.get("XCE_NO_CGROUPS") or not os.path.exists("/proc/self/cgroup"):
-        return Parents()
+        return {}
     own: dict[str, str] = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        own |= dict.fromkeys(controllers.split(","), path)  # v2 has no name
+        own |= dict.fromkeys(controllers.split(","), path.removesuffix(f"/{_DAEMONS}") or "/")  # v2 has no name
     usable = {}
     for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
         fields = line.split()
@@ -44,9 +85,7 @@ def discover() -> Parents:
                 folder = Path(mount_point, Path(own[name]).relative_to(root))
                 if name in ("", "freezer", "memory", "cpu") and _may_make_children(folder):
                     usable[name] = str(folder)
-    if "" in usable:
-        usable |= dict.fromkeys(Path(usable[""], "cgroup.subtree_control").read_text().split(), usable[""])
-    return Parents(usable.get("") or usable.get("freezer"), usable.get("memory"), usable.get("cpu"))
+    return usable
 
 
 def _may_make_children(folder: Path) -> bool:
@@ -60,9 +99,8 @@ def _may_make_children(folder: Path) -> bool:
 
 
 def plan(parents: Parents, name: str, *, limited: bool, anothers: bool) -> tuple[str, ...]:
-    """The folders of one job's cgroups. If it is limited, the last has the memory controller."""
-    memory = parents.memory if limited else None
-    wanted = (parents.tracking, parents.cpu if anothers and parents.cpu != memory else None, memory)
+    """The folders of one job's cgroups."""
+    wanted = (parents.tracking, parents.cpu if anothers else None, parents.memory if limited else None)
     return tuple(f"{parent}/{name}" for parent in dict.fromkeys(wanted) if parent)
 
 
@@ -83,7 +121,12 @@ def enter(groups: tuple[str, ...]) -> None:
 
 def leave(groups: tuple[str, ...]) -> None:
     for group in groups:
-        _write(f"{os.path.dirname(group)}/cgroup.procs", 0)
+        _write(f"{_our_cgroup(os.path.dirname(group))}/cgroup.procs", 0)
+
+
+@cache
+def _our_cgroup(parent: str) -> str:
+    return child if os.path.isdir(child := f"{parent}/{_DAEMONS}") else parent
 
 
 def limit_cpus(groups: tuple[str, ...], cpus: int) -> None:
@@ -96,13 +139,13 @@ def limit_cpus(groups: tuple[str, ...], cpus: int) -> None:
                 raise
 
 
-def limit_memory(group: str, limit: int) -> bool:
+def limit_memory(groups: tuple[str, ...], limit: int) -> bool:
     """Returns False if the job is over the limit already."""
-    v2 = os.path.exists(f"{group}/memory.max")
+    settings = {"swap.max": 0, "max": limit, "limit_in_bytes": limit, "memsw.limit_in_bytes": limit}
     try:
-        _write(f"{group}/memory.max" if v2 else f"{group}/memory.limit_in_bytes", limit)
-        with suppress(FileNotFoundError):  # swap is not accounted on every kernel
-            _write(f"{group}/memory.swap.max" if v2 else f"{group}/memory.memsw.limit_in_bytes", 0 if v2 else limit)
+        for group, (name, value) in product(groups, settings.items()):
+            with suppress(FileNotFoundError):  # another version's file, or swap is not accounted
+                _write(f"{group}/memory.{name}", value)
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise

@@ -5,7 +5,7 @@ anyone hears of it.
 """
 
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, KeysView
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Re
 
 ANNOUNCE_START_AFTER = 0.1  # a shorter job's start rides with its outcome
 SPEAK_EVERY = 2.0  # seconds at most, or the worker would take this keeper for hung
+NEVER_STARTED = "its keeper or launcher died before it could start"
 
 
 class Now(NamedTuple):
@@ -67,11 +68,28 @@ class Freeze(Struct, frozen=True):
     frozen: bool
 
 
+class RunProlog(Struct, frozen=True):
+    """The shell owes a call of `prolog_ended`."""
+
+    task: Task
+
+
+class StopProlog(Struct, frozen=True):
+    attempt: Attempt
+
+
+class RunEpilog(Struct, frozen=True):
+    """The shell owes a call of `epilog_ended`."""
+
+    task: Task
+
+
 class ToWorker(Struct, frozen=True, gc=False):
     message: keeper.FromKeeper
 
 
-Action = Write | Spawn | Kill | Freeze | ToWorker
+SiteAction = RunProlog | StopProlog | RunEpilog
+Action = Write | Spawn | Kill | Freeze | ToWorker | SiteAction
 
 
 @dataclass(slots=True)
@@ -89,7 +107,7 @@ class Keeper:
     def __init__(self, boot_id: str, spool_id: str, ledger: Ledger, archive: Callable[[], Iterable[Task]]) -> None:
         """`archive` gives the acknowledged tasks that the spool still has. They are too many to keep in memory.
 
-        For each task that is still running after this, the shell owes a call of `spawned` or `ended`.
+        For each attempt that is in `launched` after this, the shell owes a call of `spawned` or `ended`.
         """
         self.ledger, self.config = ledger, Config(**structs.asdict(ledger.settings))
         self._boot_id, self._spool_id, self._archive = boot_id, spool_id, archive
@@ -97,9 +115,23 @@ class Keeper:
         self._news: list[Finding] = []
         self._disowned: dict[Attempt, float] = {}
         self._spoke = 0.0
-        for task in [task for task in ledger.running.values() if task.boot_id != boot_id]:
-            self._write(Over(Finding(task.attempt, Status.LOST, task.started_at, detail="its host rebooted")))
-        self._watches = {attempt: _Watch() for attempt in ledger.running}
+        self._watches: dict[Attempt, _Watch] = {}
+        self._in_prolog: dict[Attempt, Launch] = {}
+        for task in list(ledger.running.values()):
+            if task.awaits_epilog is not None:
+                self._conclude(task, task.awaits_epilog)
+            elif task.boot_id != boot_id:
+                self._conclude(task, Finding(task.attempt, Status.LOST, task.started_at, detail="its host rebooted"))
+            elif task.in_prolog:
+                self._conclude(task, _never_started(task, NEVER_STARTED, task.started_at))
+            else:
+                self._watches[task.attempt] = _Watch()
+        self._news.clear()  # the next worker's round will tell it
+
+    @property
+    def launched(self) -> KeysView[Attempt]:
+        """The running attempts that are past their prolog, and not yet in their epilog."""
+        return self._watches.keys()
 
     def drain(self) -> list[Action]:
         self._flush_news()
@@ -146,13 +178,32 @@ class Keeper:
             self._news.append(Finding(attempt, Status.UNRECOGNIZED))
         elif attempt not in self.ledger.running and attempt not in self.ledger.unacknowledged:
             spec = launch.spec
-            self._write(Task(attempt, spec, launch.allocation, self._boot_id, now.wall, now.monotonic, spec.time_limit))
-            self._watches[attempt] = _Watch()
-            self._outbox.append(Spawn(launch))
+            task = Task(attempt, spec, launch.allocation, self._boot_id, now.wall, now.monotonic, spec.time_limit)
+            if self.config.prolog:
+                task.in_prolog, self._in_prolog[attempt] = True, launch
+                self._write(task)
+                self._outbox.append(RunProlog(task))
+            else:
+                self._spawn(task, launch)
+
+    def _spawn(self, task: Task, launch: Launch) -> None:
+        self._write(task)
+        self._watches[task.attempt] = _Watch()
+        self._outbox.append(Spawn(launch))
+
+    def prolog_ended(self, attempt: Attempt, failure: str | None, now: Now) -> None:
+        task, launch = self.ledger.running[attempt], self._in_prolog.pop(attempt)
+        if failure is not None or task.stop_reason is not None:
+            self._conclude(task, _never_started(task, failure or "", now.wall))
+            return
+        # The prolog counts towards neither its run time nor its limit.
+        task.in_prolog, task.started_at, task.began, task.suspended_for = False, now.wall, now.monotonic, 0
+        task.suspended_since = None if task.suspended_since is None else now.monotonic
+        self._spawn(task, launch)
 
     def _steer(self, steer: Steer, now: Now) -> None:
         task = self.ledger.running.get(steer.attempt)
-        if task is None or task.stop_reason is not None:
+        if task is None or task.stop_reason is not None or task.awaits_epilog is not None:
             return  # its outcome is on its way
         if steer.stop:
             self._stop(task, Reason.CANCELLED, "stopped on request", now)
@@ -173,7 +224,9 @@ class Keeper:
         self._enforce(task)
 
     def _enforce(self, task: Task) -> None:
-        if not self._watches[task.attempt].spawned:
+        if task.in_prolog and task.stop_reason is not None:
+            self._outbox.append(StopProlog(task.attempt))
+        if task.in_prolog or not self._watches[task.attempt].spawned:
             return
         if task.stop_reason is not None:
             first = signal.SIGKILL if task.stop_reason is Reason.MEMORY else signal.SIGTERM
@@ -198,7 +251,25 @@ class Keeper:
 
     def ended(self, attempt: Attempt, end: Exit) -> None:
         """The last process of the attempt is gone."""
-        outcome = _outcome(self.ledger.running[attempt], self._watches.pop(attempt), end)
+        task, watch = self.ledger.running[attempt], self._watches.pop(attempt)
+        if self.config.epilog and watch.spawned and not watch.announced:
+            self._announce(task, watch)  # its outcome may be long in coming
+        self._conclude(task, _outcome(task, watch, end))
+
+    def _conclude(self, task: Task, outcome: Finding) -> None:
+        """An outcome frees the attempt's slots, so it waits in the spool while the epilog runs."""
+        if self.config.epilog:
+            task.awaits_epilog = outcome
+            self._write(task)
+            self._outbox.append(RunEpilog(task))
+        else:
+            self._report(outcome)
+
+    def epilog_ended(self, attempt: Attempt, failure: str | None) -> None:
+        if outcome := self.ledger.running[attempt].awaits_epilog:
+            self._report(structs.replace(outcome, epilog_failure=failure))
+
+    def _report(self, outcome: Finding) -> None:
         self._write(Over(outcome))
         self._news.append(outcome)
 
@@ -223,8 +294,9 @@ class Keeper:
             self._spoke = now.monotonic
             self._outbox.append(ToWorker(Update(())))
         grace = seconds(self.config.kill_grace)
-        for attempt, task in self.ledger.running.items():
-            watch, age = self._watches[attempt], now.monotonic - task.began
+        for attempt, watch in self._watches.items():
+            task = self.ledger.running[attempt]
+            age = now.monotonic - task.began
             if watch.spawned and not watch.announced and age >= ANNOUNCE_START_AFTER:
                 self._announce(task, watch)
             if task.stop_reason is not None:
@@ -262,7 +334,16 @@ class Keeper:
 
 
 def _finding(task: Task) -> Finding:
-    return task.outcome or Finding(task.attempt, Status.RUNNING, task.started_at, reason=task.stop_reason)
+    started_at = None if task.in_prolog else task.started_at
+    return task.outcome or Finding(task.attempt, Status.RUNNING, started_at, reason=task.stop_reason)
+
+
+def _never_started(task: Task, problem: str, at: int) -> Finding:
+    """The outcome of an attempt that did not get past its prolog."""
+    failed = Finding(task.attempt, Status.FINISHED_FAIL, None, at)
+    if task.stop_reason is not None:
+        return structs.replace(failed, reason=task.stop_reason, detail="stopped on request, during the prolog")
+    return structs.replace(failed, reason=Reason.LAUNCH, detail=problem, host_fault=True)
 
 
 def _over_memory(task: Task) -> str:

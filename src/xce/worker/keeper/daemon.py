@@ -22,6 +22,7 @@ from xce.protocol.keeper import FromKeeper, Retire, ToKeeper
 from xce.worker.keeper import core, procs
 from xce.worker.keeper.folder import ALREADY_KEPT, Folder
 from xce.worker.keeper.jobs import Jobs
+from xce.worker.keeper.prologs import Prologs
 from xce.worker.keeper.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class KeeperDaemon:
         self._core = core.Keeper(procs.boot_id(), self._spool.id, ledger, self._spool.archive)
         self._selector = selectors.DefaultSelector()
         self._jobs = Jobs(self._core, folder, host, self._selector)
+        self._prologs = Prologs(self._core, folder, host, self._selector, _now)
         self._listener = socket.socket(socket.AF_UNIX)
         self._worker: socket.socket | None = None
         self._frames, self._unsent = FrameDecoder(), bytearray()
@@ -97,17 +99,18 @@ class KeeperDaemon:
         if now.monotonic >= self._next_chores:
             self._next_chores = now.monotonic + CHORES_EVERY
             self._carry_out()
-            unacknowledged = self._core.ledger.unacknowledged
+            unacknowledged = self._core.ledger.unacknowledged.keys() | self._prologs.in_epilog
             # An outcome is normally safe in the controller's log within milliseconds. If not, it must survive a reboot.
             if not self._awaiting_acknowledgement.isdisjoint(unacknowledged):
                 self._spool.sync()
-            self._awaiting_acknowledgement = set(unacknowledged)
+            self._awaiting_acknowledgement = unacknowledged
             self._spool.maintain(self._core.ledger, seconds(self._core.config.worker_resync_window))
 
     def _carry_out(self) -> None:
         while actions := self._core.drain():
             launches: list[Launch] = []
             signals: list[core.Kill | core.Freeze] = []
+            site_actions: list[core.SiteAction] = []
             for action in actions:
                 match action:
                     case core.Write(record):
@@ -116,8 +119,10 @@ class KeeperDaemon:
                         self._tell(message)
                     case core.Spawn(launch):
                         launches.append(launch)
-                    case _:
+                    case core.Kill() | core.Freeze():
                         signals.append(action)
+                    case _:
+                        site_actions.append(action)
             # A note comes before its task's record, so that a task without a note is never taken for one not started.
             launches = [launch for launch in launches if self._jobs.assign(launch)]
             self._spool.flush()
@@ -129,6 +134,8 @@ class KeeperDaemon:
                     self._jobs.refuse(launch.attempt, f"cannot write the spool: {self._spool.fault}")
             if signals:
                 self._jobs.signal(signals)
+            for site_action in site_actions:
+                self._prologs.carry_out(site_action)
         self._flush_to_worker()
 
     def _accept(self) -> None:
@@ -190,6 +197,7 @@ class KeeperDaemon:
 def main() -> None:
     path, host = sys.argv[1:]
     logs.configure("keeper")
+    os.umask(0o077)  # whoever can reach its socket can run anything as anyone
     folder = Folder(path)
     if try_lock(folder.keeper_lock) is None:
         sys.exit(ALREADY_KEPT)

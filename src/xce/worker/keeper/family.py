@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from xce.worker.keeper import cgroups, procs
-from xce.worker.keeper.core import Exit, Sample
+from xce.worker.keeper.core import NEVER_STARTED, Exit, Sample
 from xce.worker.keeper.notes import Note, Stage, read_note
 from xce.worker.keeper.pool import Handle
-
-NEVER_STARTED = "its keeper or launcher died before it could start"
 
 
 @dataclass(slots=True, eq=False)

@@ -16,6 +16,7 @@ class Folder:
         self.log = os.path.join(path, "keeper.log")
         self.keeper_lock = os.path.join(path, "keeper.lock")
         self.worker_lock = os.path.join(path, "worker.lock")
+        self.prolog_lock = os.path.join(path, "prolog.lock")
 
     def create(self) -> None:
         for folder in (self.path, self.spool, self.notes, self.scripts, self.output):

@@ -24,6 +24,7 @@ from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.launcher import Order, exit_of, tidy_up
 from xce.worker.keeper.notes import Note, Stage, read_note, write_note
 from xce.worker.keeper.pool import Handle, Pool
+from xce.worker.keeper.program import Starter
 from xce.worker.keeper.strays import Strays
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Jobs:
         self._serving: dict[Handle, Family] = {}
         self._finished: list[Family] = []  # their notes must stay until the spool has their outcomes
         self._boot_id = procs.boot_id()
+        cgroups.claim_delegation()
         self._cgroups = cgroups.discover()
         self.containment = Containment(
             bool(self._cgroups.tracking), bool(self._cgroups.memory), bool(self._cgroups.cpu)
@@ -58,7 +60,7 @@ class Jobs:
             note = read_note(path)
             if note is not None and (note.boot_id, note.inode) == (self._boot_id, os.stat(path).st_ino):
                 family = Family(note, path, seen=set(strays.get(note.attempt, ())))
-                if note.attempt in self._core.ledger.running:
+                if note.attempt in self._core.launched:
                     self.families[note.attempt] = family
                     continue
                 if note.stage is not Stage.OVER:
@@ -67,7 +69,7 @@ class Jobs:
                     continue
             remove_files(path)
         self._kill_unknown(unknown)
-        for attempt in self._core.ledger.running.keys() - self.families.keys():
+        for attempt in self._core.launched - self.families.keys():
             self._core.ended(attempt, Exit(time.monotonic()))
         self.poll()
 
@@ -105,9 +107,11 @@ class Jobs:
         return True
 
     def start(self, launch: Launch) -> None:
-        family = self.families[launch.attempt]
+        family, config = self.families[launch.attempt], self._core.config
         in_cgroup = MEMORY in launch.spec.needs and self._cgroups.memory is not None
-        order = Order(launch, family.note, seconds(self._core.config.kill_grace), in_cgroup)
+        queue = config.queues.get(launch.spec.queue)
+        starter = Starter(queue.starter, queue.starter_timeout) if queue and queue.starter else None
+        order = Order(launch, family.note, seconds(config.kill_grace), in_cgroup, starter)
         if family.handle is not None:
             try:
                 family.handle.channel.sendall(frame(msgpack.encode(order)))

@@ -7,6 +7,7 @@ the exit status in its note.
 import logging
 import os
 import resource
+import select
 import signal
 import socket
 import time
@@ -17,13 +18,14 @@ from msgspec import Struct, msgpack, structs
 
 from xce.home import remove_files
 from xce.model.resources import MEMORY, SLOTS
+from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
 from xce.worker.keeper import account, cgroups, procs
 from xce.worker.keeper.core import Exit
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Note, Stage, write_note
-from xce.worker.keeper.program import LaunchFailed, Program, script_path, step
+from xce.worker.keeper.program import LaunchFailed, Program, Starter, script_path, step
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,7 @@ class Order(Struct, array_like=True, frozen=True, gc=False):
     note: Note
     kill_grace: float
     limit_in_cgroup: bool
+    starter: Starter | None
 
 
 def exit_of(status: int, usage: resource.struct_rusage) -> Exit:
@@ -58,6 +61,7 @@ class Launcher:
 
     def serve(self) -> None:
         procs.become_subreaper()
+        os.umask(0o022)  # so that a job can read its cgroup's limits
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
         for order in self._orders():
@@ -83,15 +87,16 @@ class Launcher:
     def _run(self, order: Order) -> None:
         note = order.note
         try:
-            pid = self._spawn(order)
+            pid, readiness = self._spawn(order)
         except LaunchFailed as failure:
             note.exit = Exit(time.monotonic(), problem=f"on {self._host}, {failure}", host_fault=failure.host_fault)
         else:
-            note.exit = self._watch(order, pid)
+            note.exit = self._watch(order, pid, readiness)
         tidy_up(note, self._folder)
         self._advance(note, Stage.OVER, tell=True)
 
-    def _spawn(self, order: Order) -> int:
+    def _spawn(self, order: Order) -> tuple[int, int | None]:
+        """The job's pid, and the pipe that its starter must close in time, if it must."""
         note = order.note
         with ExitStack() as cleanup:
             cleanup.callback(cgroups.leave, note.cgroups)
@@ -99,19 +104,34 @@ class Launcher:
                 cgroups.enter(note.cgroups)
                 if account.is_anothers(order.launch.spec):
                     cgroups.limit_cpus(note.cgroups, order.launch.spec.needs[SLOTS])
-            program = Program(order.launch, self._folder, cleanup)
+            program = Program(order.launch, order.starter, self._folder, cleanup)
             self._advance(note, Stage.SPAWNING, tell=False)
-            return program.spawn()
+            if order.starter is None or not seconds(order.starter.timeout):
+                return program.spawn(), None
+            with step("make", "a pipe"), ExitStack() as on_failure:
+                ours, theirs = os.pipe()
+                cleanup.callback(os.close, theirs)
+                on_failure.callback(os.close, ours)
+                pid = program.spawn(third_stream=theirs)
+                on_failure.pop_all()
+            return pid, ours
 
-    def _watch(self, order: Order, pid: int) -> Exit:
+    def _watch(self, order: Order, pid: int, readiness: int | None) -> Exit:
         note = order.note
         main = procs.look_up(pid)
         note.main = main.identity if main else None
-        self._advance(note, Stage.RUNNING, tell=True)
+        # A job cannot be suspended until it is RUNNING, so its starter's time is all its own.
+        self._advance(note, Stage.RUNNING if readiness is None else Stage.SPAWNING, tell=readiness is None)
         # Only now that we have left the cgroup, or a small limit could kill the launcher.
-        fits = not order.limit_in_cgroup or cgroups.limit_memory(note.cgroups[-1], order.launch.spec.needs[MEMORY])
+        fits = not order.limit_in_cgroup or cgroups.limit_memory(note.cgroups, order.launch.spec.needs[MEMORY])
         if not fits:
             os.kill(pid, signal.SIGKILL)
+        if readiness is not None and order.starter is not None:
+            if not _becomes_ready(pid, readiness, seconds(order.starter.timeout)):
+                _kill_descendants(order.kill_grace)
+                late = f"on {self._host}, its queue's starter was not ready within {order.starter.timeout}"
+                return Exit(time.monotonic(), problem=late)
+            self._advance(note, Stage.RUNNING, tell=True)
 
         orphans_cpu_ms = 0
         while (reaped := os.wait4(-1, 0))[0] != pid:
@@ -125,6 +145,19 @@ class Launcher:
             self._advance(note, Stage.EXITED, tell=True)
             _kill_descendants(order.kill_grace)
         return end
+
+
+def _becomes_ready(starter: int, pipe: int, timeout: float) -> bool:
+    """It is ready once it has written to the pipe or closed it. If it exits first, that is the job's outcome."""
+    deadline, poll = time.monotonic() + timeout, select.poll()
+    poll.register(pipe, select.POLLIN)
+    try:
+        while not (poll.poll(50) or os.waitid(os.P_PID, starter, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            if time.monotonic() >= deadline:
+                return False
+        return True
+    finally:
+        os.close(pipe)
 
 
 def tidy_up(note: Note, folder: Folder) -> None:

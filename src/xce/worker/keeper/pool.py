@@ -77,9 +77,7 @@ class Pool:
     def _become_launcher(self, channel: socket.socket, note_descriptor: int) -> None:
         try:
             # It must hold neither the keeper's lock nor another launcher's channel.
-            low, high = sorted((channel.fileno(), note_descriptor))
-            for start, stop in ((3, low), (low + 1, high), (high + 1, self._open_files[1])):
-                os.closerange(start, stop)
+            procs.close_all_but(channel.fileno(), note_descriptor)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
             Launcher(channel, note_descriptor, self._folder, self._host).serve()
             os._exit(0)

@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,12 @@ def become_subreaper() -> None:
     """Orphaned descendants then become our children, so none can slip away by forking twice."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def close_all_but(*descriptors: int) -> None:
+    """For a forked child. The standard streams stay open too."""
+    for kept, following in pairwise([2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]):
+        os.closerange(kept + 1, following)
 
 
 def look_up(pid: int) -> Process | None:

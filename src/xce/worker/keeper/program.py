@@ -1,17 +1,20 @@
 """Turning a launch into a process: its folder, environment, output files and command."""
 
 import errno
+import fcntl
 import os
+import shlex
 import shutil
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from typing import NamedTuple, NoReturn
 
 from msgspec import msgpack
 
 from xce.model.attempt import Attempt
-from xce.model.resources import SLOTS
+from xce.model.resources import SLOTS, Allocation
 from xce.model.spec import Command, JobSpec, output_paths
 from xce.protocol.daemons import Launch
 from xce.worker.keeper import account
@@ -21,6 +24,11 @@ from xce.worker.keeper.folder import Folder
 _SHELL = b"/bin/sh"
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+class Starter(NamedTuple):
+    command: str
+    timeout: str
 
 
 class LaunchFailed(Exception):
@@ -56,25 +64,33 @@ def script_path(folder: Folder, attempt: Attempt) -> str:
 class Program:
     """Prepared in a launcher, which may therefore hang on the job's file systems without harm to others."""
 
-    def __init__(self, launch: Launch, folder: Folder, cleanup: ExitStack) -> None:
-        spec = launch.spec
-        owner = _owner(spec)
+    def __init__(self, launch: Launch, starter: Starter | None, folder: Folder, cleanup: ExitStack) -> None:
+        spec, self._launch, self._cleanup = launch.spec, launch, cleanup
+        self._owner = owner = _owner(spec)
         if not launch.command:
             raise LaunchFailed("its command was lost when the cluster was restored", host_fault=False)
         command, variables = _unpack(launch.command, launch.environment)
         self._environment = _environment(launch, variables)
         self._argv, self._limits = _arguments(launch, command, folder, owner), command.limits
-        paths = output_paths(spec, launch.attempt.job, launch.attempt.index)
-        opened = {path: _open_ours(launch, path, folder, owner, cleanup) for path in paths if not os.path.isabs(path)}
-        if owner is not None:
-            cleanup.enter_context(account.acting_as(owner))
-        os.umask(spec.umask)
-        with step("enter the folder", spec.cwd):
-            os.chdir(spec.cwd)
-        cleanup.callback(os.chdir, "/")
-        opened |= {path: _open_output(launch, path, cleanup) for path in dict.fromkeys(paths) if path not in opened}
-        self._redirections = [(os.POSIX_SPAWN_DUP2, opened[path], stream) for stream, path in enumerate(paths, 1)]
+        if starter is not None:
+            self._argv[:0] = map(os.fsencode, shlex.split(starter.command))
         self._path = self._argv[0]
+        self._third_stream: int | None = None
+        self._outputs = output_paths(spec, launch.attempt.job, launch.attempt.index)
+        ours = (path for path in self._outputs if not os.path.isabs(path))
+        self._opened = {path: _open_ours(launch, path, folder, owner, cleanup) for path in ours}
+        if owner is None:
+            self._open_its_paths()
+
+    def _open_its_paths(self) -> None:
+        launch, cleanup = self._launch, self._cleanup
+        cleanup.callback(os.umask, os.umask(launch.spec.umask))
+        with step("enter the folder", launch.spec.cwd):
+            os.chdir(launch.spec.cwd)
+        cleanup.callback(os.chdir, "/")
+        for path in self._outputs:
+            if path not in self._opened:
+                self._opened[path] = _open_output(launch, path, cleanup)
         if b"/" not in self._path:
             found = shutil.which(self._path, path=os.fsdecode(self._environment.get(b"PATH", os.defpath)))
             if found is None:
@@ -82,25 +98,68 @@ class Program:
                 raise LaunchFailed(f"cannot run {name}: there is no such command in the job's PATH", host_fault=False)
             self._path = found
 
-    def spawn(self) -> int:
+    def spawn(self, third_stream: int | None = None) -> int:
+        """`third_stream` becomes its descriptor 3."""
+        self._third_stream = third_stream
+        return self._run(self._spawn) if self._owner is None else self._spawn_as(self._owner)
+
+    def _run(self, execute: Callable[[bytes, list[bytes]], int]) -> int:
         with step("run", self._path), account.limited_by(self._limits):
             try:
-                return self._spawn(self._path, self._argv)
+                return execute(self._path, self._argv)
             except OSError as error:
                 if error.errno != errno.ENOEXEC:
                     raise
-                return self._spawn(_SHELL, [_SHELL, self._path, *self._argv[1:]])  # no #! line: as a shell would
+                return execute(_SHELL, [_SHELL, self._path, *self._argv[1:]])  # no #! line: as a shell would
+
+    def _redirections(self) -> list[tuple[int, int]]:
+        outputs = [(self._opened[path], stream) for stream, path in enumerate(self._outputs, 1)]
+        return outputs if self._third_stream is None else [*outputs, (self._third_stream, 3)]
 
     def _spawn(self, path: bytes, argv: list[bytes]) -> int:
         return os.posix_spawn(
             path,
             argv,
             self._environment,
-            file_actions=self._redirections,
+            file_actions=[(os.POSIX_SPAWN_DUP2, source, stream) for source, stream in self._redirections()],
             setsid=True,
             setsigdef=_IGNORED_HERE,
             setsigmask=(),
         )
+
+    def _spawn_as(self, owner: Account) -> int:
+        """The child opens the job's paths, once it is the owner. An exec closes the pipe, and a failure is sent on it."""
+        with step("start", "a process", ours=True):
+            reading, writing = os.pipe()
+            failures = self._cleanup.enter_context(open(reading, "rb"))  # noqa: SIM115
+            try:
+                if (pid := os.fork()) == 0:
+                    self._become_job(owner, writing)
+            finally:
+                os.close(writing)
+        if problem := failures.read():
+            os.waitpid(pid, 0)
+            # Whatever the error: the owner's own limits can cause any, and must not close a host.
+            raise LaunchFailed(problem.decode(), host_fault=False)
+        return pid
+
+    def _become_job(self, owner: Account, failures: int) -> NoReturn:
+        try:
+            failures = fcntl.fcntl(failures, fcntl.F_DUPFD_CLOEXEC, 4)  # clear of the job's streams
+            os.setsid()
+            for number in _IGNORED_HERE:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            with step("become", self._launch.spec.user):
+                account.become(owner)
+            self._open_its_paths()
+            for source, stream in self._redirections():
+                os.set_inheritable(os.dup2(source, stream), True)
+            self._run(lambda path, argv: os.execve(path, argv, self._environment))
+        except (LaunchFailed, OSError, ValueError) as failure:
+            os.write(failures, str(failure).encode())
+        finally:
+            os._exit(127)
 
 
 def _owner(spec: JobSpec) -> Account | None:
@@ -112,22 +171,24 @@ def _owner(spec: JobSpec) -> Account | None:
     if owner := account.look_up(spec.user, spec.uid):
         return owner
     # Not the host's fault, or one user without an account could close every host.
-    raise LaunchFailed(f"there is no user {spec.user} with the id {spec.uid}", host_fault=False)
+    raise LaunchFailed(f"there is no user {spec.user} with the id {spec.uid}; ask an operator to add the account", host_fault=False)
+
+
+def attempt_variables(attempt: Attempt, spec: JobSpec, allocation: Allocation) -> dict[bytes, bytes]:
+    variables = {
+        b"XCE_JOB_ID": b"%d" % attempt.job,
+        b"XCE_ATTEMPT": b"%d" % attempt.number,
+        b"XCE_CPUS": b"%d" % spec.needs.get(SLOTS, 1),
+        b"XCE_HOSTS": " ".join(allocation.hosts).encode(),
+    }
+    if spec.array is not None:
+        variables[b"XCE_ARRAY_INDEX"] = b"%d" % attempt.index
+    return variables
 
 
 def _environment(launch: Launch, variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    attempt, cpus = launch.attempt, b"%d" % launch.spec.needs.get(SLOTS, 1)
-    environment = {
-        b"OMP_NUM_THREADS": cpus,
-        **variables,
-        b"PWD": launch.spec.cwd,
-        b"XCE_JOB_ID": b"%d" % attempt.job,
-        b"XCE_ATTEMPT": b"%d" % attempt.number,
-        b"XCE_CPUS": cpus,
-        b"XCE_HOSTS": " ".join(launch.allocation.hosts).encode(),
-    }
-    if launch.spec.array is not None:
-        environment[b"XCE_ARRAY_INDEX"] = b"%d" % attempt.index
+    ours = attempt_variables(launch.attempt, launch.spec, launch.allocation)
+    environment = {b"OMP_NUM_THREADS": ours[b"XCE_CPUS"], **variables, b"PWD": launch.spec.cwd, **ours}
     if launch.item is not None:
         environment[b"XCE_ITEM"] = launch.item
     return environment

@@ -31,6 +31,8 @@ class Task(Struct, array_like=True, tag=True, gc=False):
     stop_detail: str = ""
     stopped: float = 0
     outcome: Finding | None = None
+    in_prolog: bool = False
+    awaits_epilog: Finding | None = None  # its outcome, which nobody hears until the epilog is over
 
 
 class Over(Struct, array_like=True, frozen=True, tag=True, gc=False):
@@ -50,10 +52,12 @@ class Settings(Struct, array_like=True, frozen=True, tag=True, gc=False):
 
     kill_grace: str
     worker_resync_window: str
+    epilog: str = ""
+    epilog_timeout: str = Config().epilog_timeout
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        return cls(config.kill_grace, config.worker_resync_window)
+        return cls(config.kill_grace, config.worker_resync_window, config.epilog, config.epilog_timeout)
 
 
 Record = Task | Over | Acknowledged | Generation | Settings
@@ -72,7 +76,7 @@ class Ledger:
             case Task():
                 (self.running if record.outcome is None else self.unacknowledged)[record.attempt] = record
             case Over(outcome) if task := self.running.pop(outcome.attempt, None):
-                task.outcome = outcome
+                task.outcome, task.awaits_epilog = outcome, None
                 self.unacknowledged[task.attempt] = task
             case Acknowledged(attempts):
                 return [task for attempt in attempts if (task := self.unacknowledged.pop(attempt, None))]
