@@ -27,7 +27,10 @@ def exclusively(home: Home, *, personal: bool = True) -> Iterator[None]:
     """Of all the commands that make, start or stop this cluster, only one goes on at a time."""
     refuse_network_file_system(home.path, Path("/proc/self/mounts").read_text(errors="replace"))
     try:
-        os.makedirs(home.path, 0o700 if personal else 0o755, exist_ok=True)
+        is_new = not os.path.isdir(home.path)
+        os.makedirs(home.path, 0o700, exist_ok=True)
+        if is_new and not personal:
+            os.chmod(home.path, 0o755)  # for every user, whatever root's umask
         folder = os.open(home.path, os.O_RDONLY)
     except OSError as error:
         raise XceError(

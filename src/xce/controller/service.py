@@ -18,8 +18,8 @@ from xce.controller.examiner import Examiner
 from xce.controller.membership import Membership
 from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
-from xce.home import Home
 from xce.controller.submit_filter import SubmitFilter
+from xce.home import Home
 from xce.model.errors import BadInput, XceError
 from xce.model.facts import Modified, Submitted
 from xce.model.indices import IndexSet

@@ -94,7 +94,9 @@ class SubmitFilter:
                 spec = with_options(records, spec, msgspec.convert(changed, Edits).as_options(), blobs)
         except Failed as failure:
             if failure.status == _REFUSAL:
-                raise XceError(f"The submit filter refused {which}: {failure.last_words or 'it gave no reason'}") from None
+                raise XceError(
+                    f"The submit filter refused {which}: {failure.last_words or 'it gave no reason'}"
+                ) from None
             problem = str(failure)
         except (msgspec.DecodeError, UnicodeError, RecursionError, BadInput) as error:
             problem = f"the submit filter's answer cannot be used: {error}"

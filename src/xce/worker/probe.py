@@ -41,7 +41,9 @@ class Prober:
         last = Probed({})
         while True:
             try:
-                result = Probed(read_variables((await command.run_in_thread({b"XCE_HOST": self._host.encode()})).output))
+                result = Probed(
+                    read_variables((await command.run_in_thread({b"XCE_HOST": self._host.encode()})).output)
+                )
             except Failed as failure:
                 result = Probed(last.variables, str(failure))
             if result.problem != last.problem:

@@ -52,7 +52,9 @@ def claim_delegation() -> None:
     folder = _usable_folders().get("")
     if folder is None or not os.path.exists(f"{folder}/cgroup.type"):  # the root has none, and is never ours
         return
-    available, enabled = (set(_read((folder,), f"cgroup.{name}").split()) for name in ("controllers", "subtree_control"))
+    available, enabled = (
+        set(_read((folder,), f"cgroup.{name}").split()) for name in ("controllers", "subtree_control")
+    )
     if not (wanted := available & {"cpu", "memory"} - enabled):
         return
     if strangers := set(residents := members((folder,))) - {os.getpid(), os.getppid()}:

@@ -171,7 +171,9 @@ def _owner(spec: JobSpec) -> Account | None:
     if owner := account.look_up(spec.user, spec.uid):
         return owner
     # Not the host's fault, or one user without an account could close every host.
-    raise LaunchFailed(f"there is no user {spec.user} with the id {spec.uid}; ask an operator to add the account", host_fault=False)
+    raise LaunchFailed(
+        f"there is no user {spec.user} with the id {spec.uid}; ask an operator to add the account", host_fault=False
+    )
 
 
 def attempt_variables(attempt: Attempt, spec: JobSpec, allocation: Allocation) -> dict[bytes, bytes]:
