@@ -165,7 +165,7 @@ def test_a_failing_prolog_is_the_hosts_fault_and_a_failing_epilog_closes_the_hos
     cluster.start_worker("b")
     assert outcome(cluster.ended(job)) == ("DONE", None, 0, 4)
     assert cluster.lines("runs") == ["ran"]
-    assert cluster.lines("epilogs") == ["a launch"] * 3 + ["b "]
+    assert cluster.lines("epilogs") == ["a launch"] * 3 + ["b"]
     assert cluster.host("b")["detail"] == f"closed (after job {job}, the epilog failed with exit code 4)"
     assert "on b, the epilog failed with exit code 4" in cluster.story(job)
     assert not cluster.charged()

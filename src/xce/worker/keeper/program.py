@@ -128,7 +128,7 @@ class Program:
         )
 
     def _spawn_as(self, owner: Account) -> int:
-        """The child opens the job's paths, once it is the owner. An exec closes the pipe, and a failure is sent on it."""
+        """The child opens the job's paths once it is the owner. Its exec closes the pipe that carries a failure."""
         with step("start", "a process", ours=True):
             reading, writing = os.pipe()
             failures = self._cleanup.enter_context(open(reading, "rb"))  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""Running prologs and epilogs. Each has a child of the keeper to itself, so its timeout holds if the keeper is killed."""
+"""Running prologs and epilogs. A child of the keeper watches each, so its timeout outlasts the keeper."""
 
 import fcntl
 import logging
