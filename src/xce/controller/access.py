@@ -16,6 +16,7 @@ OPEN_TO_ALL = (
     requests.Queues,
     requests.Resources,
     requests.ShowConfig,
+    requests.Examine,
 )
 
 
