@@ -6,36 +6,40 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.harness import until
 
+PAUSE = 0.2  # keeps several submitters from outrunning the hosts
+
 
 class Load:
-    """`xce` runs one command, as `Cluster.xce` does. Within the `with`, no submission may fail."""
+    """Each submitter runs a command as `Cluster.xce` does. Within the `with`, no submission may fail."""
 
-    def __init__(self, cluster, xce=None):
+    def __init__(self, cluster, *submitters):
         self.codes = {}  # of each acknowledged job
-        self._cluster, self._xce = cluster, xce or cluster.xce
-        self._stop, self._thread = threading.Event(), ThreadPoolExecutor(1)
+        self._cluster, self._submitters = cluster, submitters or [cluster.xce]
+        self._stop, self._threads = threading.Event(), ThreadPoolExecutor()
 
     def __enter__(self):
-        self._submitting = self._thread.submit(self._submit)
+        self._submitting = [self._threads.submit(self._submit, xce) for xce in self._submitters]
         return self
 
     def __exit__(self, *_):
         self._stop.set()
-        self._thread.shutdown()
-        self._submitting.result()
+        self._threads.shutdown()
+        for each in self._submitting:
+            each.result()
 
-    def _submit(self):
-        while not self._stop.is_set():
+    def _submit(self, xce):
+        while not self._stop.wait(PAUSE * (len(self._submitters) - 1)):
             code = len(self.codes) % 7
             command = f"echo $XCE_JOB_ID >> runs; sleep 0.{code}; exit {code}"
-            self.codes[int(self._xce("submit", "--output", "/dev/null", "--", "sh", "-c", command).stdout)] = code
+            self.codes[int(xce("submit", "--output", "/dev/null", "--", "sh", "-c", command).stdout)] = code
 
     def await_progress(self):
         """Until a job that is submitted from now on has run."""
-        newest = max(list(self.codes), default=0) + 1  # that one may be in flight
+        newest = max(list(self.codes), default=0) + len(self._submitters)  # those may be in flight
 
         def has_run():
-            assert not self._submitting.done(), self._submitting.exception()
+            for each in self._submitting:
+                assert not each.done(), each.exception()
             return any(int(job) > newest for job in self._cluster.lines("runs"))
 
         until(has_run, "a job to run")
