@@ -107,7 +107,7 @@ class Etcd:
 
     def status(self, member):
         """etcd's own account of the member, or None if it gives none. It is asked from where it runs, without TLS."""
-        command = [*member.prefix, sys.executable, "-I", "-c", _ASK, member.endpoint]
+        command = [*member.prefix, sys.executable, "-I", "-c", ASK_STATUS, member.endpoint]
         answer = subprocess.run(command, capture_output=True, check=False)
         return None if answer.returncode else json.loads(answer.stdout)
 
@@ -123,7 +123,7 @@ class Etcd:
             member.kill()
 
 
-_ASK = """
+ASK_STATUS = """
 import http.client, sys
 connection = http.client.HTTPConnection(sys.argv[1], timeout=2)
 connection.request("POST", "/v3/maintenance/status", "{}")

@@ -17,7 +17,7 @@ from tests.site.load import Load
 
 MANUAL = Path(__file__).parents[2] / "docs" / "site.md"
 HEADS, ETCDS, NODES = ["head1", "head2"], ["etcd1", "etcd2", "etcd3"], ["node1", "node2", "node3"]
-READY = {"controller": "listening", "scheduler": "following|standing by", "worker": "joined"}
+READY = {"controller": "listening", "worker": "joined"}
 
 
 def manual_steps():

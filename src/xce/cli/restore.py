@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from xce.cli import new_home
+from xce.cli import new_home, store_options
 from xce.cli.daemons import parse_addresses
 from xce.cli.parsing import Parser, checked
 from xce.cli.terminal import count
@@ -40,6 +40,7 @@ def restore(prog: str, argv: list[str]) -> None:
         "--controllers", type=checked(parse_addresses), metavar="HOST:PORT,...", help="if their addresses change"
     )
     parser.add_argument("--release", action="store_true", help="start jobs, though some hosts have not reported")
+    store_options.add_store_options(parser)
     arguments = parser.parse_args(argv)
     if arguments.release and len(argv) == 1:
         Connection(Home.find()).write("ReleaseRestore")
@@ -51,7 +52,7 @@ def restore(prog: str, argv: list[str]) -> None:
 
 
 def _restore_file(arguments: argparse.Namespace) -> None:
-    manifest = backup.read_manifest(arguments.file)
+    manifest, new_store = backup.read_manifest(arguments.file), store_options.store_settings(arguments)
     home = Home.find(for_site=bool(arguments.controllers) or not manifest.personal)
     with (
         new_home.exclusively(home, personal=manifest.personal and not arguments.controllers),
@@ -61,7 +62,11 @@ def _restore_file(arguments: argparse.Namespace) -> None:
         state = snapshot.decode((unpacked / backup.SNAPSHOT).read_bytes(), arguments.file)
         cluster, histories = _cluster(home, manifest, arguments.controllers), list(Path(home.state).glob("history*.db"))
         _check_the_home(home, cluster, in_use=bool(histories), force=arguments.force)
-        store, draft = settings.load(home), Home(scratch)
+        store, draft = new_store or settings.load(home), Home(scratch)
+        if store:
+            if cluster.personal:
+                raise BadInput("--store needs --controllers too: a personal cluster keeps its log in SQLite.")
+            store_options.require_reachable(store)
         _prepare(draft, unpacked, state, store)
         last_job = max(map(last_job_in, histories), default=0)
         asyncio.run(_start_log(draft, store, state, manifest, last_job, force=arguments.force))
