@@ -6,6 +6,9 @@ pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness import Cluster  # noqa: E402
 
+# With this set, each of the thousands of processes that the tests start would compile XCE afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 @pytest.fixture
 def cluster(tmp_path):
