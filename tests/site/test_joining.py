@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec import structs
 
 from tests.faults.site import Site, await_log, end, freeze, outcome
 from tests.harness import PATIENCE, until
-from xce.home import Home
+from xce.home import Home, short_path
 from xce.model.address import parse_address
 from xce.net import tls
+from xce.net.enrolment import parse_token
 from xce.protocol.framing import frame
 
 
@@ -32,6 +34,8 @@ def test_a_token_brings_in_one_machine_once_and_only_in_its_time(cluster, site):
     assert "not a whole token" in refusal(cluster, "--join", token[:-9], status=2)
     assert "is for a worker" in refusal(cluster, "--join", token, role="scheduler", status=2)
     assert "for a host called node" in refusal(cluster, "--join", token, "--name", "other", status=2)
+    forged = structs.replace(parse_token(token), secret=os.urandom(24))
+    assert "unknown, used or expired" in refusal(cluster, "--join", forged)
     wrapped = f" {token[:80]}\r\n{token[80:]}\n"  # as it is copied from a terminal
     worker = cluster.start_worker("node", "--join", wrapped, env=cluster.machine("node"))
     assert cluster.xce("run", "--", "sh", "-c", "echo $XCE_HOSTS").stdout == "node\n"
@@ -105,6 +109,32 @@ def test_bad_frames_and_silent_peers_are_refused_with_a_reason_and_hold_up_nobod
                 assert connection.recv(1) == b""
     for reason in "handshake is taking longer", "worker odd is gone: it said nothing":
         await_log(primary, reason)
+
+
+def test_bad_frames_and_silence_on_a_local_socket_are_refused_and_hold_up_nobody(cluster, site):
+    daemons = {cluster.env["XCE_HOME"]: site.primary}
+    daemons[cluster.machine("login")["XCE_HOME"]] = cluster.join_worker("login", trusted=True, slots=0)
+    with ExitStack() as stack:
+
+        def send(home, data):
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+            with short_path(str(next(Path(home).glob("run/*.sock")))) as path:
+                connection.connect(path)
+            connection.settimeout(PATIENCE)
+            connection.sendall(data)
+            return connection
+
+        silent = [send(home, data) for home in daemons for data in (b"", b"\0\0\0\x09{") * 50]
+        for home, daemon in daemons.items():
+            assert b"cannot take this request" in send(home, frame(b"\xff{")).recv(1 << 16)
+            as_somebody = frame(b'{"op": "Status", "user": "somebody"}')
+            assert b"unknown field `user`" in send(home, as_somebody).recv(1 << 16)
+            assert send(home, b"\x7f\xff\xff\xff").recv(1) == b""
+            await_log(daemon, f"refused a command of user {os.geteuid()}: a frame of 2147483647 bytes")
+            cluster.xce("jobs", env={"XCE_HOME": home})
+        assert {connection.recv(1) for connection in silent} == {b""}
+    for daemon in daemons.values():
+        await_log(daemon, "it asked nothing")
 
 
 def test_a_login_host_serves_commands_and_a_spare_scheduler_takes_over(cluster, site):

@@ -195,7 +195,7 @@ class ControllerDaemon:
     async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         link = Link(reader, writer, bytes, msgspec.json.encode)
         try:
-            user = await listen.local_user(writer)
+            user = await listen.local_user(link)
             if self._personal and user.uid != self._owner.uid:
                 log.warning("refused a command of user %d", user.uid)
                 link.send({"error": f"This cluster serves only {self._owner.user}.", "status": 1})

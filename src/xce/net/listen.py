@@ -13,7 +13,9 @@ from typing import Any
 from xce.home import Daemon, Home, short_path
 from xce.model.address import format_address
 from xce.model.errors import XceError
+from xce.net.link import Link
 from xce.protocol.daemons import Vouch
+from xce.protocol.framing import ProtocolError
 
 log = logging.getLogger(__name__)
 
@@ -78,10 +80,16 @@ async def _converse(connection: socket.socket, address: Any, handle: Handler, tl
     await handle(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
 
-async def local_user(writer: asyncio.StreamWriter) -> Vouch:
-    """Who the kernel says is at the other end of a local socket."""
-    credentials = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+async def local_user(link: Link[bytes]) -> Vouch:
+    """Waits for the first request on a local socket, and returns who the kernel says sent it."""
+    credentials = link.writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     _, uid, _ = struct.unpack("iII", credentials)
+    try:
+        async with asyncio.timeout(HANDSHAKE_WITHIN):
+            await link.wait_for_more()
+    except (ProtocolError, TimeoutError) as error:
+        log.warning("refused a command of user %d: %s", uid, str(error) or "it asked nothing")
+        raise
     return Vouch(await asyncio.to_thread(user_name, uid), uid)  # the name may come from a directory server
 
 

@@ -60,7 +60,7 @@ class WorkerDaemon:
     async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         link = Link(reader, writer, bytes, json.encode)
         try:
-            user = await listen.local_user(writer)
+            user = await listen.local_user(link)
             await gateway.forward(link, user, self._dialer)
         except OSError as error:
             log.debug("a command is gone: %r", error)
