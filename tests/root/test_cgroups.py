@@ -1,6 +1,8 @@
 """The keeper, with cgroups."""
 
+import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -52,3 +54,38 @@ def test_a_cgroup_finds_a_daemon_that_no_keeper_or_launcher_ever_saw(cluster, ho
     cluster.start_worker()
     assert outcome(cluster.ended(job)) == ("EXIT", "lost", None, 1)
     assert not any(map(procs.is_alive, left))
+
+
+def test_a_worker_in_a_delegated_cgroup_enables_its_controllers_and_can_be_restarted_there(cluster, site):
+    """As with systemd's Delegate=yes. On a hybrid host the controllers stay in v1, and there is none to enable."""
+    parents = cgroups.discover()
+    if not all(parents) or not Path(parents.tracking, "cgroup.controllers").exists():
+        pytest.skip(f"needs cgroup v2, but {parents.describe()}")
+    unit, latch = Path(parents.tracking, f"xce-test-{os.urandom(4).hex()}"), cluster.latch()
+    daemons = unit / "xce-daemons" if parents.memory == parents.tracking else unit
+
+    def start_in(group):
+        return cluster.start_worker(preexec_fn=lambda: (group / "cgroup.procs").write_text("0"))
+
+    def start_job():
+        job = cluster.submit(f"{latch.wait}; head -c 1G /dev/zero | tail > /dev/null", "--mem", "32M")
+        groups = note_of(cluster, job)[1].cgroups
+        assert Path(groups[0]).parent == unit
+        assert {"memory.max", "memory.limit_in_bytes"} & set(os.listdir(groups[-1]))
+        return job
+
+    unit.mkdir()
+    try:
+        worker = start_in(unit)
+        first, keeper = start_job(), keeper_pid(cluster)
+        assert {worker.pid, keeper} < set(cgroups.members((str(daemons),)))
+        end(worker)
+        kill(keeper)
+        start_in(daemons)
+        second = start_job()
+        latch.open()
+        assert [cluster.ended(job)["reason"] for job in (first, second)] == ["memory"] * 2
+    finally:
+        procs.send(cluster.processes(), signal.SIGKILL)
+        until(lambda: "populated 0" in (unit / "cgroup.events").read_text(), "the cgroup to empty")
+        cgroups.remove((str(unit),))

@@ -1,0 +1,290 @@
+"""A site whose daemons run as root, and two of its users."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.faults.site import Site, note_of, outcome
+from tests.harness import until
+from tests.root.users import User, install_for_everybody, new_account, new_group
+from xce.home import SITE_HOME
+from xce.worker.keeper import cgroups
+
+ONLY_OPERATORS = "Only operators may do that"
+
+
+@pytest.fixture(scope="module")
+def team():
+    if os.geteuid() != 0 or not shutil.which("useradd"):
+        pytest.skip("needs root and useradd")
+    with new_group() as name:
+        yield name
+
+
+@pytest.fixture(scope="module")
+def accounts(team):
+    with new_account("ada", team) as first, new_account("bob") as second:
+        yield first, second
+
+
+@pytest.fixture(scope="module")
+def program(accounts):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield install_for_everybody(Path(folder), accounts[0])
+
+
+@pytest.fixture
+def tmp_path(program):
+    """Unlike pytest's, one that every user may enter."""
+    folder = Path(tempfile.mkdtemp(dir=program.parent))
+    folder.chmod(0o755)
+    return folder
+
+
+@pytest.fixture
+def roots_umask():
+    return 0o022
+
+
+@pytest.fixture
+def site(cluster, roots_umask):
+    cluster.work.chmod(0o755)
+    before = os.umask(roots_umask)
+    yield Site(cluster)
+    os.umask(before)
+
+
+@pytest.fixture
+def ada(cluster, site, accounts, program):
+    return User(accounts[0], cluster, program)
+
+
+@pytest.fixture
+def bob(cluster, site, accounts, program):
+    return User(accounts[1], cluster, program)
+
+
+def test_a_job_runs_as_its_owner_with_their_groups_and_limits(cluster, team, ada, bob):
+    cluster.start_worker(slots=1)  # so that one launcher serves both
+    show = "grep -E '^(Uid|Gid|CapPrm):' /proc/self/status; id -Gn; ulimit -n; umask; ls /proc/$$/fd"
+    for user, groups, files in (ada, [ada.name, team], 200), (bob, [bob.name], 300):
+        said = user.run("sh", "-c", f'ulimit -Sn {files}; umask 027; exec "$@"', "-", user.program, "run", "--",
+                        "sh", "-c", show).stdout  # fmt: skip
+        uids, gids, capabilities, *rest = map(str.split, said.splitlines())
+        assert (uids[1:], gids[1:]) == ([str(user.uid)] * 4, [str(user.gid)] * 4)
+        assert int(capabilities[1], 16) == 0
+        assert rest == [groups, [str(files)], ["0027"], ["0"], ["1"], ["2"]]
+
+    (ada.home / "job.sh").write_text("#!/bin/sh\necho $USER > /dev/stdout; id -un >&2\n")
+    job = int(ada.xce("submit", "--output", "new/out", "job.sh", env={"USER": "root"}, umask=0o027).stdout)
+    ada.xce("wait", job)
+    assert cluster.job(job)["user"] == ada.name
+    assert ada.xce("logs", job).stdout == f"root\n{ada.name}\n"
+    made = [path.stat() for path in (ada.home / "new", ada.home / "new/out")]
+    assert [(each.st_uid, each.st_mode & 0o777) for each in made] == [(ada.uid, 0o750), (ada.uid, 0o640)]
+
+
+def test_a_job_writes_and_its_output_is_read_only_where_its_owner_could(cluster, team, ada, bob):
+    cluster.start_worker()
+    roots, shared = cluster.work / "roots", cluster.work / "shared"
+    roots.write_text("untouched")
+    roots.chmod(0o600)
+    shared.mkdir()
+    shutil.chown(shared, group=team)
+    shared.chmod(0o770)
+    (bob.home / "link").symlink_to(roots)
+
+    ada.xce("wait", ada.submit("echo ours", "--output", shared / "ada"))
+    for option, path in [
+        ("--output", shared / "bob"),
+        ("--output", cluster.work / "new" / "out"),
+        ("--output", "link"),
+        ("--error", roots),
+        ("--cwd", ada.home),
+    ]:
+        row = cluster.ended(bob.submit("echo written", option, path))
+        assert outcome(row) == ("EXIT", "launch", None, 1)
+        assert "Permission denied" in row["detail"]
+    assert "Permission denied" in bob.xce("run", "--", "touch", shared / "bob", status=1).stderr
+    assert (roots.read_text(), os.listdir(shared)) == ("untouched", ["ada"])
+    assert not (cluster.work / "new").exists()
+    assert cluster.host("w1")["status"] == []
+
+    job = bob.submit(f"ln -sf {roots} out", "--output", "out")
+    bob.xce("wait", job)
+    assert "Permission denied" in bob.refusal("logs", job)
+
+
+def test_cgroups_hold_a_job_to_its_cpus_and_memory(cluster, ada):
+    if not all(parents := cgroups.discover()):
+        pytest.skip(f"needs cgroups, but {parents.describe()}")
+    cluster.start_worker()
+    latch = cluster.latch()
+    (cluster.work / "latch0").chmod(0o644)
+    job = ada.submit(latch.wait, "--cpus", 2, "--mem", "64M")
+    note = note_of(cluster, job)[1]
+
+    def setting(*names):
+        (path,) = (path for group in note.cgroups for name in names for path in Path(group).glob(name))
+        return path
+
+    quota, memory = setting("cpu.max", "cpu.cfs_quota_us"), setting("memory.max", "memory.limit_in_bytes")
+    assert quota.read_text().split()[0] == "200000"  # microseconds in each tenth of a second
+    until(lambda: memory.read_text() == f"{64 << 20}\n", "the limit to be set")
+    assert all(cgroups.members((group,)) == [note.main[0]] for group in note.cgroups)
+    assert ada.run("find", *note.cgroups, "-writable", "!", "-name", "cgroup.event_control").stdout == ""
+    latch.open()
+    ada.xce("wait", job)
+    assert not any(map(os.path.exists, note.cgroups))
+
+    # `tail` keeps all of a line that never ends. The kernel kills it, and the shell's own success does not hide that.
+    hog = cluster.ended(ada.submit("head -c 1G /dev/zero | tail > /dev/null; true", "--mem", "32M"))
+    assert (hog["state"], hog["reason"]) == ("EXIT", "memory")
+    assert "its limit of 32M" in hog["detail"]
+
+
+def test_users_control_only_their_own_jobs_and_the_story_says_who_did_what(cluster, site, ada, bob):
+    cluster.start_worker()
+    running, held, own = ada.submit("sleep 1000"), ada.submit("true", "--hold"), bob.submit("true", "--hold")
+    cluster.await_state(running, "RUN")
+    before = cluster.story(running), cluster.story(held)
+    for command in [
+        *((action, running) for action in ("cancel", "suspend", "resume", "requeue")),
+        ("cancel", "--force", running),
+        ("signal", "KILL", running),
+        ("hold", held),
+        ("release", held),
+        ("modify", held, "--env", "A=b"),
+        ("cancel", "--user", ada.name),
+        ("cancel", own, held),
+    ]:
+        assert f"is {ada.name}'s, so only they or an operator may control it" in bob.refusal(*command)
+    assert cluster.job(own)["state"] == "HELD"
+    assert bob.xce("cancel", "--state", "HELD,RUN").stdout == f"Cancelled job {own}.\n"
+    assert (cluster.story(running), cluster.story(held)) == before
+
+    site.configure(f"operators: [{bob.name}]")
+    bob.xce("suspend", running)
+    ada.xce("resume", running)
+    bob.xce("modify", held, "--priority", 3)
+    bob.xce("release", held)
+    bob.xce("cancel", running)
+    assert cluster.ended(running)["reason"] == "cancelled"
+    assert cluster.ended(held)["user"] == ada.name
+    assert (ada.home / f"xce-{held}.out").stat().st_uid == ada.uid
+    bob.xce("logs", held)
+
+    def actors(job):
+        events = json.loads(ada.xce("story", job, "--json").stdout)
+        return [name for event in events for name in re.findall(r"by (xce-[\w-]+)", event["detail"])]
+
+    assert actors(running) == [ada.name, bob.name, ada.name, bob.name]
+    assert actors(held) == [ada.name, bob.name, bob.name]
+
+
+@pytest.mark.parametrize("roots_umask", [0])
+def test_no_command_or_file_shows_anothers_script_environment_or_output(cluster, ada, bob):
+    cluster.start_worker()
+    (ada.home / "job.sh").write_text("#!/bin/sh\n# swordfish-script\necho $WORD-output; sleep 1000\n")
+    secret = {"WORD": "swordfish"}
+    job = int(ada.xce("submit", "job.sh", "swordfish-argument", env=secret).stdout)
+    assert ada.xce("run", "--", "sh", "-c", "echo $WORD-attached", env=secret).stdout == "swordfish-attached\n"
+    until(lambda: ada.xce("logs", job).stdout == "swordfish-output\n", "the output")
+
+    for command in ("logs", job), ("logs", "-f", job), ("logs", job + 1):
+        assert "only they or an operator may read its output" in bob.refusal(*command)
+    assert ONLY_OPERATORS in bob.refusal("backup", "saved")
+    assert ada.name in bob.xce("jobs", job).stdout
+    for command in ("jobs", "--all"), ("story", job), ("story", job + 1), ("status",), ("config", "show"):
+        assert "swordfish" not in bob.xce(*command, "--json").stdout
+
+    # By name, since some folders can be entered but not listed.
+    paths = [path for path in cluster.home.rglob("*") if not path.is_socket()]
+    holders = {path.parent.name for path in paths if path.is_file() and b"swordfish" in path.read_bytes()}
+    assert holders >= {"state", "scripts", "output"}
+
+    def open_to_bob(test):
+        found = bob.run("find", cluster.home, *paths, "-maxdepth", 0, test, status=None).stdout.split()
+        return {re.sub(r"\d+", "N", str(Path(path).relative_to(cluster.home))) for path in found}
+
+    registrations = {f"run/{role}-N.daemon" for role in ("controller", "scheduler", "worker")}
+    assert open_to_bob("-readable") == {".", "cluster.json", "run", *registrations}
+    assert open_to_bob("-writable") == set()
+
+
+def test_only_operators_change_hosts_queues_and_the_configuration(cluster, site, ada, bob):
+    cluster.start_worker()
+    site.configure(f"operators: [{ada.name}]")
+    (cluster.work / "coup.yaml").write_text(f"operators: [{bob.name}]")
+    before = [cluster.json(*command) for command in (["hosts"], ["queues"], ["config", "show"])]
+    for command in [
+        *(("host", action, "w1") for action in ("close", "open", "drain", "forget", "revoke")),
+        ("queue", "pause", "normal"),
+        ("config", "apply", cluster.work / "coup.yaml"),
+    ]:
+        assert ONLY_OPERATORS in bob.refusal(*command)
+    assert [cluster.json(*command) for command in (["hosts"], ["queues"], ["config", "show"])] == before
+
+    ada.xce("host", "close", "w1", "--reason", "bad fan")
+    assert f"closed (by {ada.name}: bad fan)" in bob.xce("hosts").stdout
+    ada.xce("queue", "pause", "normal")
+    ada.xce("config", "apply", cluster.work / "coup.yaml")
+    assert ONLY_OPERATORS in ada.refusal("queue", "resume", "normal")
+    bob.xce("queue", "resume", "normal")
+    assert "runs no jobs for root" in cluster.xce("submit", "--", "true", status=1).stderr
+
+
+@pytest.mark.parametrize("roots_umask", [0o077])
+def test_a_new_user_with_no_set_up_submits_beside_the_controller_and_on_a_login_host(cluster, ada, bob):
+    cluster.join_worker("node")
+    cluster.join_worker("login", trusted=True, slots=0)
+
+    def newcomer(home, *arguments, **settings):
+        """In a mount namespace, where `home` is the machine's default."""
+        mount = f'mount -t tmpfs -o mode=755 tmpfs {os.path.dirname(SITE_HOME)}; ln -s {home} {SITE_HOME}; exec "$@"'
+        namespace = "unshare", "--mount", "sh", "-ec", mount, "-"
+        login = "setpriv", "--reuid", ada.uid, "--regid", ada.gid, "--init-groups", "env", "-i"
+        return ada.run(*namespace, *login, ada.program, *arguments, user=0, group=0, **settings)
+
+    login = cluster.machine("login")
+    for home in cluster.home, login["XCE_HOME"]:
+        said = newcomer(home, "run", "--", "sh", "-c", "id -un; echo $XCE_HOSTS")
+        assert (said.stdout, said.stderr) == (f"{ada.name}\nnode\n", "")
+    assert os.listdir(ada.home) == []
+    job = int(newcomer(login["XCE_HOME"], "submit", "-", input="id -un").stdout)
+    ada.xce("wait", job, env=login)
+    assert ada.xce("logs", job, env=login).stdout == f"{ada.name}\n"
+
+    assert "only they or an operator" in bob.refusal("logs", job, env=login)
+    assert ONLY_OPERATORS in bob.refusal("queue", "close", "normal", env=login)
+    assert "not invited with --trusted" in bob.refusal("jobs", env=cluster.machine("node"))
+
+
+def test_a_prolog_runs_as_root_and_a_starter_as_the_jobs_owner(cluster, site, ada):
+    site.configure(
+        f"""prolog: /bin/sh -c 'echo $(id -un) $XCE_USER > {cluster.work}/prolog'
+queues:
+  normal:
+    starter: /bin/sh -c 'id -un; exec "$@" 3>&-' starter
+    starter_timeout: 1m"""
+    )
+    cluster.start_worker()
+    assert ada.xce("run", "--", "echo", "job").stdout == f"{ada.name}\njob\n"
+    assert cluster.lines("prolog") == [f"root {ada.name}"]
+
+
+def test_a_user_without_an_account_on_the_host_fails_alone(cluster, site, program):
+    cluster.start_worker()
+    with new_account("cyd") as account:
+        job = User(account, cluster, program).submit("true", "--hold", "--array", "1-4")
+    cluster.xce("release", job)
+    cluster.xce("wait", job, status=1)
+    for row in cluster.json("jobs", job):
+        assert outcome(row) == ("EXIT", "launch", None, 1)
+        assert f"there is no user {account.pw_name}" in row["detail"]
+    assert cluster.host("w1")["status"] == []
