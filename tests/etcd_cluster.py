@@ -9,12 +9,19 @@ import sys
 
 import pytest
 
-from tests.harness import free_port, until
+from tests.harness import BIN, free_port, until
+
+HOW_TO_GET_IT = "needs etcd in PATH; on Debian and Ubuntu: apt install etcd-server"
+
+
+def find_etcd():
+    """scripts/get-etcd may have put one in .venv."""
+    return shutil.which("etcd") or shutil.which("etcd", path=BIN)
 
 
 def require_etcd():
-    if not shutil.which("etcd"):
-        pytest.skip("needs etcd; on Debian and Ubuntu: apt install etcd-server")
+    if not find_etcd():
+        pytest.skip(HOW_TO_GET_IT)
 
 
 class Member:
@@ -103,13 +110,19 @@ class Etcd:
         if self._tls:
             files = {"trusted-ca-file": "ca.pem", "cert-file": "server.pem", "key-file": "server.key"}
             settings |= {name: self._tls / file for name, file in files.items()} | {"client-cert-auth": "true"}
-        return [*member.prefix, "etcd", *(f"--{name}={value}" for name, value in settings.items()), *self._options]
+        options = [f"--{name}={value}" for name, value in settings.items()]
+        return [*member.prefix, find_etcd(), *options, *self._options]
 
     def status(self, member):
         """etcd's own account of the member, or None if it gives none. It is asked from where it runs, without TLS."""
         command = [*member.prefix, sys.executable, "-I", "-c", ASK_STATUS, member.endpoint]
         answer = subprocess.run(command, capture_output=True, check=False)
         return None if answer.returncode else json.loads(answer.stdout)
+
+    def size(self, member):
+        """The bytes of its database file, and how many of them are in use."""
+        status = until(lambda: self.status(member), f"the status of {member.name}")
+        return int(status["dbSize"]), int(status["dbSizeInUse"])
 
     def leader(self):
         def leads(member):
