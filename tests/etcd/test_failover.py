@@ -3,13 +3,22 @@
 A busy machine can cost a primary its lease at any time, so no test counts on who leads after it last asked.
 """
 
+import json
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 
-from tests.faults.site import end, freeze, thaw
-from tests.harness import until
+import pytest
+
+from tests.etcd.machines import IMPATIENT
+from tests.faults.proxy import Proxy
+from tests.faults.site import await_log, await_spooled_end, end, freeze, outcome, thaw
+from tests.harness import PATIENCE, until
+from xce.home import Home, short_path
+from xce.model.address import parse_address
+from xce.protocol.framing import FrameDecoder, frame
 
 # Far beyond the tests' patience, so that no daemon can find a new primary by waiting out the old one's silence.
 NEVER_SILENT = "allow_root_jobs: true\ninactive_heartbeat_count: 10000\n"
@@ -70,3 +79,113 @@ def test_commands_only_wait_while_the_primary_is_killed_frozen_or_stopped(machin
         etcd_of_three.leader().kill()
         await_more()
     assert other.json("jobs", "--all") == frozen.json("jobs", "--all")
+
+
+def output_of(command):
+    stdout, stderr = command.communicate(timeout=PATIENCE)
+    assert command.returncode == 0, stderr
+    return stdout
+
+
+def test_sigterm_hands_over_without_waiting_for_the_lease(machines, etcd):
+    long_lease = "from xce.store import etcd_election\netcd_election.LEASE_SECONDS = 1000"
+    old, new = machines.first_head(etcd.url, patch=long_lease), machines.another_head()
+    freeze(new.controller.pid)
+    assert end(old.controller, signal.SIGTERM) == 0
+    with socket.create_server(parse_address(old.address)):  # or its closed port would give it away
+        thaw(new.controller.pid)
+        await_log(new.controller, "primary for term")
+
+
+def test_a_frozen_primary_that_wakes_answers_nothing_from_its_own_state(machines, etcd):
+    heads = machines.first_head(etcd.url), machines.another_head()
+    old = machines.primary()
+    (new,) = (head for head in heads if head is not old)
+    assert old.submit("true") == 1
+    home, read = Home(str(old.home)), {"op": "Queues"}
+    write = {"op": "Submit", "key": "k", "argv": ["dHJ1ZQ=="], "options": {"name": "late", "cwd": "Lw=="}}
+    with socket.socket(socket.AF_UNIX) as reader, socket.socket(socket.AF_UNIX) as writer:
+        for connection in (reader, writer):
+            connection.settimeout(PATIENCE)
+            with short_path(home.socket_name(home.daemons()[0])) as path:
+                connection.connect(path)
+            send(connection, read)
+            result_from(connection)  # so the old primary has taken it as its own
+        freeze(old.controller.pid)
+        assert new.submit("true") == 2
+        # Both lie in its sockets when it wakes, before it can have heard from etcd.
+        send(reader, read)
+        send(writer, write)
+        thaw(old.controller.pid)
+        queues, answer = result_from(reader), result_from(writer)
+    # It may only pass them on, or send them away.
+    assert queues is None or queues[0]["pending"] >= 2
+    assert answer is None or answer["results"][0]["job"] == 3
+    await_log(old.controller, "is a standby again")
+    last = old.submit("true")
+    assert [row["id"] for row in old.json("jobs")] == list(range(1, last + 1))
+
+
+def send(connection, request):
+    connection.sendall(frame(json.dumps(request).encode()))
+
+
+def result_from(connection):
+    with suppress(ConnectionResetError):
+        for reply in FrameDecoder().feed(connection.recv(1 << 16)):
+            return json.loads(reply).get("result")
+    return None
+
+
+def test_a_primary_that_is_cut_off_from_etcd_gives_way_and_passes_its_commands_on(machines, etcd):
+    with closing(Proxy(etcd.endpoints[0])) as proxy:
+        # It would wait for etcd for ever, so only the word of its successor can end its term.
+        patient = "from xce.store import etcd_election\netcd_election.STEP_DOWN_AFTER = 1000"
+        old, new = machines.first_head(f"etcd://{proxy.address}", patch=patient), machines.another_head()
+        end(new.controller)
+        (new.home / "state/store.json").write_text(json.dumps({"endpoints": etcd.endpoints}))
+        new.run_controller()
+        new.await_standing_by()
+        proxy.cut()
+        in_flight = old.popen("submit", "--", "true")
+        await_log(new.controller, "primary for term")
+        acknowledged = new.submit("true")
+        assert acknowledged in [row["id"] for row in old.json("jobs")]
+        assert {acknowledged, int(output_of(in_flight))} == {row["id"] for row in new.json("jobs")} == {1, 2}
+        until(lambda: f"{old.address} cannot take over. etcd" in new.xce("status").stdout, "status to show the fault")
+
+        proxy.heal()
+        end(new.controller)
+        assert old.submit("true") == 3
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+def test_without_a_quorum_jobs_go_on_nothing_is_acknowledged_and_status_says_why(machines, etcd_of_three, fault):
+    head, node = machines.first_head(etcd_of_three.url), machines.node()
+    ends_meanwhile, outlasts = node.latch(), node.latch()
+    jobs = [node.submit(f"echo $XCE_JOB_ID >> runs; {latch.wait}; exit 7") for latch in (ends_meanwhile, outlasts)]
+    node.await_lines("runs", 2)
+    lost = etcd_of_three.members[:2]
+    for member in lost:
+        getattr(member, fault)()
+
+    waiting = node.popen("submit", "--", "true")
+    ends_meanwhile.open()
+    await_spooled_end(node, jobs[0])
+    await_log(head.controller, "is a standby again")
+    for machine in (head, node):
+        assert "quorum" in machine.why_no_primary()
+    refused = node.xce("submit", "--", "true", status=1, env=IMPATIENT)
+    assert (refused.stdout, waiting.poll()) == ("", None) and "quorum" in refused.stderr
+
+    if fault == "kill":
+        etcd_of_three.start()
+    else:
+        for member in lost:
+            member.thaw()
+    node.xce("wait", int(output_of(waiting)))
+    assert node.job(jobs[1])["state"] == "RUN"
+    outlasts.open()
+    assert [outcome(node.ended(job)) for job in jobs] == [("EXIT", "failed", 7, 1)] * 2
+    assert sorted(map(int, node.lines("runs"))) == jobs
+    assert len(node.json("jobs", "--all")) == 3

@@ -119,8 +119,13 @@ class ControllerDaemon:
             log.info("primary for term %d, from entry %d", core.term, core.state.position)
             await race(self._serving.follow_membership(), examiner.raise_version())
 
+        async def give_way() -> None:
+            """Cut off from etcd, it would otherwise keep this machine's commands waiting until it gave up."""
+            await self._dialer.succeeded(Leading(core.state.generation, core.term))
+            raise Deposed("Another controller has taken over.")
+
         try:
-            await race(primary.run(), open_doors())
+            await race(primary.run(), open_doors(), give_way())
         finally:
             self._standby.replayed_bytes = primary.bytes_since_snapshot
 

@@ -155,6 +155,10 @@ class Dialer(Generic[T]):
         """Waits until another controller has taken over."""
         await self._until(lambda: self.address != primary)
 
+    async def succeeded(self, rank: Leading) -> None:
+        """Waits until a controller says that it has won a later term of the same log."""
+        await self._until(lambda: self._rank.generation == rank.generation and self._rank > rank)
+
     def _stir(self) -> None:
         self._stirred.set()
         self._stirred = asyncio.Event()

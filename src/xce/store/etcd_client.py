@@ -23,6 +23,7 @@ _CHANNEL_OPTIONS = (
     ("grpc.keepalive_timeout_ms", 5000),
 )
 _STALE_TOKEN = ("invalid auth token", "revision of auth store is old")
+_HUNG_UP = "it hung up"
 _NO_QUORUM = "Service returns when most of etcd's members are up and within reach."
 _WHERE = " (the --store options, which are kept in state/store.json in XCE_HOME)."
 _REMEDIES = {
@@ -180,8 +181,10 @@ def _describe(error: Any) -> str:
         return details.removeprefix("etcdserver: ")
     if "Connection refused" in details:
         return "connection refused"
-    if any(sign in details.lower() for sign in ("handshak", "ssl", "tls")):
+    if any(sign in details.lower() for sign in ("handshak", "ssl", "tls", "unwrap failed")):
         return "the TLS handshake failed"
+    if any(sign in details.lower() for sign in ("closed", "reset by peer", "broken pipe", "end of tcp stream")):
+        return _HUNG_UP
     return details.rpartition(": ")[2].lower()
 
 
@@ -189,4 +192,6 @@ def _explain(problems: dict[str, str]) -> str:
     said = "; ".join(f"{endpoint}: {problem}" for endpoint, problem in problems.items())
     if remedy := next((remedy for sign, remedy in _REMEDIES.items() if sign in said), None):
         return f"etcd cannot be used ({said}). {remedy}"
+    if set(problems.values()) == {_HUNG_UP}:  # all that shows when it wants TLS, or refuses our certificate late
+        return f"etcd cannot be used ({said}). If it is running, check the certificates{_WHERE}"
     return f"etcd has no quorum within reach ({said}). {_NO_QUORUM}"

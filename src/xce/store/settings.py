@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from importlib.util import find_spec
 
 import msgspec
@@ -12,7 +13,7 @@ from xce.store.log import Log
 from xce.store.sqlite_log import SqliteLog
 
 
-class EtcdSettings(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class EtcdSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     endpoints: list[str]
     prefix: str = "/xce"  # the cluster's id follows it
     ca: str | None = None  # this and the next two are PEM; without it there is no TLS
@@ -39,7 +40,8 @@ def save(path: str, settings: EtcdSettings) -> None:
 
 def require_etcd_extra() -> None:
     if not (find_spec("aetcd") and find_spec("grpc")):
-        raise XceError("This XCE was installed without its support for etcd. Add it with `pip install 'xce[etcd]'`.")
+        remedy = f"{sys.executable} -m pip install 'xce[etcd]'"
+        raise XceError(f"This XCE was installed without its support for etcd. Add it with `{remedy}`.")
 
 
 def open_log(settings: EtcdSettings | None, cluster_id: str, folder: str) -> Log:
