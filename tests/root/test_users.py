@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.faults.site import Site, note_of, outcome
-from tests.harness import until
+from tests.harness import alive, until
 from tests.root.users import User, install_for_everybody, new_account, new_group
 from xce.home import SITE_HOME
-from xce.worker.keeper import cgroups
+from xce.worker.keeper import cgroups, procs
+from xce.worker.keeper.notes import Stage
 
 ONLY_OPERATORS = "Only operators may do that"
 
@@ -263,6 +264,31 @@ def test_a_new_user_with_no_set_up_submits_beside_the_controller_and_on_a_login_
     assert "only they or an operator" in bob.refusal("logs", job, env=login)
     assert ONLY_OPERATORS in bob.refusal("queue", "close", "normal", env=login)
     assert "not invited with --trusted" in bob.refusal("jobs", env=cluster.machine("node"))
+
+
+def test_a_worker_that_is_not_root_runs_and_speaks_for_only_its_own_user(cluster, ada, bob):
+    desk = ada.join_worker("desk")
+    waiting = bob.submit("true")
+    assert ada.xce("run", "--", "id", "-un", env=desk).stdout == f"{ada.name}\n"
+    assert "serves only its own user" in bob.refusal("jobs", env=desk)
+    assert (cluster.job(waiting)["state"], cluster.job(waiting)["attempt"]) == ("PEND", 0)
+    cluster.start_worker()
+    assert cluster.ended(waiting)["hosts"] == ["w1"]
+
+
+def test_a_launch_that_hangs_on_its_owners_file_holds_up_nobody_and_can_be_cancelled(cluster, site, ada, bob):
+    site.configure("kill_grace: 0")
+    cluster.start_worker()
+    ada.run("mkfifo", "nobody-reads")
+    hung = ada.submit("touch ran", "--output", "nobody-reads")
+    note = note_of(cluster, hung, Stage.SPAWNING)[1]
+    (child,) = until(lambda: procs.Table().children.get(note.launcher[0]), "the launcher to fork")
+    assert bob.xce("run", "--", "echo", "past").stdout == "past\n"
+    ada.xce("cancel", hung)
+    assert outcome(cluster.ended(hung)) == ("EXIT", "cancelled", None, 1)
+    assert not alive(child.pid)
+    assert os.listdir(ada.home) == ["nobody-reads"]
+    assert not cluster.charged()
 
 
 def test_a_prolog_runs_as_root_and_a_starter_as_the_jobs_owner(cluster, site, ada):

@@ -14,7 +14,7 @@ import pytest
 from tests.harness import PATIENCE, until
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # the one that runs the tests may lie where only root can read it
-COMMANDS_IMPORT = "xce", "msgspec", "rich", "ruamel.yaml"
+PACKAGES = "xce", "cryptography", "msgspec", "rich", "ruamel.yaml", "sortedcontainers", "uvloop"
 
 
 @contextmanager
@@ -57,8 +57,9 @@ def install_for_everybody(folder, account):
     python = next(filter(serves, (os.path.realpath(sys.executable), SYSTEM_PYTHON)), None)
     if python is None:
         pytest.skip("needs a Python of this version that every user can run")
-    for name in COMMANDS_IMPORT:
+    for name in PACKAGES:
         shutil.copytree(import_module(name).__path__[0], folder.joinpath("lib", *name.split(".")))
+    shutil.copy(import_module("_cffi_backend").__file__, folder / "lib")
     program = folder / "xce"
     program.write_text(
         f"#!{python} -IS\nimport sys\nsys.path.append('{folder}/lib')\nfrom xce.cli.main import main\nmain()\n"
@@ -96,6 +97,16 @@ class User:
 
     def xce(self, *arguments, **settings):
         return self.run(self.program, *arguments, **settings)
+
+    def join_worker(self, name):
+        """A trusted one. Returns the environment of its machine, whose home anybody may enter."""
+        home = self._cluster.machine(name)["XCE_HOME"]
+        os.mkdir(home)
+        os.chown(home, self.uid, self.gid)
+        machine = {"XCE_HOME": home, "PYTHONPATH": str(self.program.parent / "lib")}  # for its keeper
+        token = self._cluster.invite(name, "--trusted")
+        self._cluster.start_worker(name, "--join", token, program=self.program, env=machine, **self._settings)
+        return machine
 
     def submit(self, shell_command, *options, **settings):
         return int(self.xce("submit", *options, "--", "sh", "-c", shell_command, **settings).stdout)
