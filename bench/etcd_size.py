@@ -25,7 +25,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--jobs", type=int, default=200_000)
     waves, sizes = max(parser.parse_args().jobs // WAVE, 2), {}
-    with site("--slots", 16) as (etcd, machines):
+    with site("--slots", 128) as (etcd, machines):
         node, began = machines.all[-1], time.perf_counter()
         for wave in range(1, waves + 1):
             submit_many(machines.primary(), WAVE, [b"/bin/true"], own_environment)
