@@ -60,7 +60,8 @@ def test_after_a_restore_the_other_controllers_take_the_restored_history(machine
     first.xce("cancel", first.submit("true"))
     end(first.controller, signal.SIGTERM)
     assert everything(stale) != saved
-    end(stale.controller, signal.SIGTERM)
+    assert "Stop every controller" in first.xce("restore", "saved", "--force", status=1).stderr
+    end(stale.controller)  # its lease lasts a little longer
     first.xce("restore", "saved", "--force")
 
     stale.run_controller()

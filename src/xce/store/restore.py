@@ -1,6 +1,8 @@
 """Starting a log from a backup's state and history."""
 
+import asyncio
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -18,6 +20,8 @@ JUMP = 1_000_000
 JOB_IDS_A_SECOND = 100
 ENTRIES_A_SECOND = 10_000  # other controllers then find a gap in their histories, and fetch the restored one
 
+_LEASE_ENDS_WITHIN = 5  # seconds; a primary that was killed a moment ago still holds its lease
+
 
 async def has_state(log: Log) -> bool:
     return bool(await log.follow(0))
@@ -25,9 +29,7 @@ async def has_state(log: Log) -> bool:
 
 async def start_from(state: State, made_at: int, last_known_job: int, log: Log, history: History) -> None:
     """Commits `Restored`, and applies it. The snapshot comes last: until it is there, no controller starts."""
-    term, now = await log.campaign("a restore"), now_ms()
-    if term is None:
-        raise XceError(f"A controller leads {log.location}. Stop every controller of the cluster first.")
+    term, now = await _win(log), now_ms()
     age = max(now - made_at, 0) // 1000
     next_job = max(state.next_job + JOB_IDS_A_SECOND * age, last_known_job) + JUMP
     state.position += JUMP + ENTRIES_A_SECOND * age
@@ -39,6 +41,15 @@ async def start_from(state: State, made_at: int, last_known_job: int, log: Log, 
     history.add(state, apply_entry(state, entry))
     await history.flush()
     await log.save_snapshot(entry.position, snapshot.encode(state))
+
+
+async def _win(log: Log) -> int:
+    deadline = time.monotonic() + _LEASE_ENDS_WITHIN * log.replicated
+    while (term := await log.campaign("a restore")) is None:
+        if time.monotonic() >= deadline:
+            raise XceError(f"A controller leads {log.location}. Stop every controller of the cluster first.")
+        await asyncio.sleep(0.1)
+    return term
 
 
 def last_job_in(history: Path) -> int:
