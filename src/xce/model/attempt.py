@@ -2,10 +2,11 @@
 
 import signal
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
-from xce.model.resources import Allocation
+from xce.model.resources import SLOTS, Allocation, part_of
 from xce.model.spec import JobSpec
 
 
@@ -57,6 +58,7 @@ class Finding(Struct, array_like=True, frozen=True, gc=False):
     spec: JobSpec | None = None
     allocation: Allocation | None = None
     epilog_failure: str | None = None
+    preemption: int = 0  # the number of the one that has suspended or ended it
 
     def describe(self) -> str:
         status = ""
@@ -79,6 +81,23 @@ class Stop(StrEnum):
     REQUEUE = "requeue"
 
 
+How = Literal["suspend", "requeue"]
+
+
+class Preemption(Struct, array_like=True, frozen=True, gc=False):
+    """An order to make way, on the terms of the configuration as it then was."""
+
+    number: int  # among those of its attempt
+    how: How
+    for_job: int | None  # None if a run window has closed
+    signal: str
+    grace: int
+    releasable: tuple[str, ...]
+
+    def frees(self, resource: str) -> bool:
+        return self.how == "requeue" or resource == SLOTS or resource in self.releasable
+
+
 class Run(Struct, array_like=True, gc=False):
     """An attempt that a host was given and has not reported as over."""
 
@@ -92,6 +111,25 @@ class Run(Struct, array_like=True, gc=False):
     stop: Stop | None = None
     suspended: bool = False
     steered: bool = False  # an intent was committed since the dispatch, so every join must hear it again
+    dispatched_at: int = 0
+    preemption: Preemption | None = None
+    preemptions: int = 0
+    yielded: bool = False  # its host has said that `preemption` has suspended it
+    paused_since: int | None = None
+    paused_for: int = 0
+
+    @property
+    def holdings(self) -> Allocation:
+        held, preemption = self.allocation, self.preemption
+        if self.yielded and preemption:
+            held = part_of(held, lambda resource: not preemption.frees(resource))
+        return Allocation(held.shares) if self.standing is Standing.GIVEN_UP else held
+
+    @property
+    def expected_end(self) -> int | None:
+        if self.spec is None or self.spec.time_limit is None or self.paused_since is not None:
+            return None
+        return None if self.standing is Standing.GIVEN_UP else self.dispatched_at + self.paused_for + self.spec.time_limit
 
 
 class Ending(Struct, array_like=True, frozen=True, gc=False):

@@ -3,24 +3,16 @@
 Only the file's reader refuses unknown keys: during an upgrade, a daemon must pass over those of a newer build.
 """
 
-import re
-import shlex
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from xce.model import limits
-from xce.model.errors import BadInput, suggest
-from xce.model.resources import BUILT_IN
-from xce.model.units import DURATION_PATTERN, SIZE_PATTERN, parse_duration, parse_size, seconds
+from xce.model import limits, policies
+from xce.model.attempt import How, Preemption
+from xce.model.setting_types import CommandLine, Count, Duration, Name, Names, Size, Word, Words
+from xce.model.units import parse_duration, seconds
 
-Duration = Annotated[str, Meta(pattern=DURATION_PATTERN)]
-Size = Annotated[str, Meta(pattern=SIZE_PATTERN)]
-Name = Annotated[str, Meta(pattern=limits.IDENTIFIER)]
-Count = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
-CommandLine = Annotated[str, Meta(max_length=limits.PATH_BYTES)]  # empty for none
-
-_SITE_COMMANDS = ("submit_filter", "prolog", "epilog", "host_probe")
+WarningSignal = Literal["none", "HUP", "INT", "QUIT", "USR1", "USR2", "TERM", "TSTP", "URG", "XCPU"]
 
 
 class Queue(Struct, frozen=True):
@@ -28,14 +20,33 @@ class Queue(Struct, frozen=True):
         int, Meta(ge=-limits.PRIORITY, le=limits.PRIORITY, description="Jobs of a higher queue are placed first.")
     ] = 30
     default: Annotated[bool, Meta(description="Takes the jobs that name no queue.")] = False
-    preempts: Annotated[
-        tuple[Name, ...], Meta(description="Queues that this one may preempt. Checked, but not acted on.")
-    ] = ()
+    preempts: Annotated[Names, Meta(description="Lower queues, whose jobs make way for this one's.")] = ()
     description: Annotated[str, Meta(max_length=limits.NAME_LENGTH, description="Shown by `xce queues`.")] = ""
     starter: Annotated[CommandLine, Meta(description="Is run in place of each job's command, and is given that.")] = ""
     starter_timeout: Annotated[
         Duration, Meta(description="How long the starter may take to close descriptor 3. With 0 it need not.")
     ] = "0s"
+    users: policies.Users = ()
+    groups: policies.Groups = ()
+    hosts: policies.Hosts = ()
+    host_groups: policies.HostGroups = ()
+    defaults: policies.Defaults = policies.Defaults()
+    maximums: policies.Maximums = policies.Maximums()
+    run_window: policies.RunWindow = ()
+    when_preempted: Annotated[Literal["suspend", "requeue"], Meta(description="What becomes of its jobs.")] = "suspend"
+    preempt_signal: Annotated[
+        WarningSignal | None, Meta(description="Warns a preempted job. By default TSTP, or USR1 before a requeue.")
+    ] = None
+    preempt_grace: Annotated[
+        Duration | None, Meta(description="How long it then runs on. By default 0s, or 10s before a requeue.")
+    ] = None
+
+    def preemption(self, number: int, how: How, for_job: int | None, releasable: Names) -> Preemption:
+        """The queue's signal and grace time are meant for its own way of being preempted."""
+        signal, grace = ("TSTP", "0s") if how == "suspend" else ("USR1", "10s")
+        if how == self.when_preempted:
+            signal, grace = self.preempt_signal or signal, self.preempt_grace or grace
+        return Preemption(number, how, for_job, signal, parse_duration(grace), releasable)
 
 
 class Config(Struct, frozen=True):
@@ -60,7 +71,7 @@ class Config(Struct, frozen=True):
         Size, Meta(description="The disk space for the scheduler's recording. 0 turns recording off.")
     ] = "1G"
     operators: Annotated[
-        tuple[Annotated[str, Meta(max_length=256)], ...],
+        Words,
         Meta(description="Users who may control every job, host and queue, and the configuration."),
     ] = ()
     certificate_lifetime: Annotated[
@@ -83,6 +94,21 @@ class Config(Struct, frozen=True):
     queues: Annotated[dict[Name, Queue], Meta(description="The queues, by name.")] = field(
         default_factory=lambda: {"normal": Queue(default=True)}
     )
+    policy: Annotated[
+        Literal["easy", "fcfs"], Meta(description="With easy, a job may pass one that waits if it does not delay it.")
+    ] = "easy"
+    placement: Annotated[
+        Literal["pack", "spread"], Meta(description="Whether a job goes to the host with the fewest or most free slots.")
+    ] = "pack"
+    time_zone: Annotated[Word, Meta(description="Of run windows and reservations, such as Europe/Oslo.")] = "UTC"
+    releasable: Annotated[Names, Meta(description="Resources that a preempted job frees while suspended.")] = ()
+    groups: Annotated[dict[Name, policies.Group], Meta(description="Groups of users, by name.")] = {}
+    projects: Annotated[dict[Word, policies.Project], Meta(description="If any, the only ones there are.")] = {}
+    fair_share: Annotated[policies.FairShare | None, Meta(description="Without it, older jobs go first.")] = None
+    limits: dict[Name, policies.Limit] = {}
+    reservations: dict[Name, policies.Reservation] = {}
+    hosts: Annotated[dict[Word, policies.HostSettings], Meta(description="By name, or by a pattern.")] = {}
+    host_groups: dict[Name, policies.Hosts] = {}
 
     @property
     def silence_limit(self) -> float:
@@ -96,53 +122,6 @@ class Config(Struct, frozen=True):
             return (marked or list(self.queues))[0]
         return "normal" if "normal" in self.queues else None
 
-
-class Contradiction(BadInput):
-    """Settings that are each well formed, but cannot be used."""
-
-    def __init__(self, path: tuple[str, ...], problem: str) -> None:
-        super().__init__(f"{'.'.join(path)}: {problem}")
-        self.path = path
-
-
-def check(config: Config) -> None:
-    timeouts = (f"{name}_timeout" for name in _SITE_COMMANDS)
-    for key in ("heartbeat_interval", "worker_resync_timeout", "host_probe_interval", *timeouts):
-        if parse_duration(getattr(config, key)) < 10:
-            raise Contradiction((key,), "must be at least 10ms.")
-    for key in _SITE_COMMANDS:
-        _check_command((key,), getattr(config, key))
-    if 0 < parse_size(config.recording_limit) < 64 * 1024:
-        raise Contradiction(("recording_limit",), "must be at least 64K, or 0 to record nothing.")
-    if parse_duration(config.certificate_lifetime) < 5000:
-        raise Contradiction(("certificate_lifetime",), "must be at least 5s.")
-    for name in config.shared_resources:
-        if name in BUILT_IN:
-            raise Contradiction(("shared_resources", name), "every host has a resource of this name; choose another.")
-    if not config.queues:
-        raise Contradiction(("queues",), "name at least one queue, or leave this key out.")
-    defaults = [name for name, queue in config.queues.items() if queue.default]
-    if len(defaults) > 1:
-        raise Contradiction(("queues", defaults[1], "default"), f"'{defaults[0]}' is the default already.")
-    for name, queue in config.queues.items():
-        _check_command(("queues", name, "starter"), queue.starter)
-        others = config.queues.keys() - {name} if queue.preempts else set()
-        for victim in queue.preempts:
-            if victim not in others:
-                problem = f"there is no other queue '{victim}'. {suggest(victim, others)}"
-                raise Contradiction(("queues", name, "preempts"), problem)
-
-
-def _check_command(path: tuple[str, ...], line: str) -> None:
-    if not line:
-        return
-    try:
-        words = shlex.split(line)
-    except ValueError:
-        raise Contradiction(path, "has a quote that is not closed, or ends in a backslash.") from None
-    if not words or not words[0].startswith("/") or "\0" in line:
-        raise Contradiction(path, "must begin with the absolute path of a program.")
-    # Passed on as words, these would silently do something else than their author meant.
-    if syntax := re.search(r"[|&;<>$`\n]", re.sub(r"'[^']*'|\\.", "", line.strip())):
-        problem = f"no shell reads this line, so {syntax[0]!r} would do nothing. Use a script, or /bin/sh -c '...'."
-        raise Contradiction(path, problem)
+    def groups_of(self, user: str, unix_groups: tuple[str, ...]) -> list[str]:
+        theirs = set(unix_groups)
+        return sorted(name for name, it in self.groups.items() if user in it.users or theirs & set(it.unix_groups))

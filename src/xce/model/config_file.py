@@ -13,13 +13,14 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from xce.model import envelope, limits
-from xce.model.config import Config, Contradiction, check
+from xce.model.config import Config
+from xce.model.config_check import Contradiction, Path, check
 from xce.model.errors import BadInput, Damaged, suggest
 from xce.model.units import DURATION_PATTERN, SIZE_PATTERN, format_duration, format_size, parse_duration, parse_size
 
 BUILT = envelope.Format(b"XCECONF\0", 1, "a built configuration")
 
-Path = tuple[str, ...]
+_DEPTH = 64  # of keys within keys
 
 
 class _AsWritten(RoundTripConstructor):
@@ -108,9 +109,13 @@ def _line_of(document: object, path: Path) -> int:
 
 def _read(value: object, kind: inspect.Type, path: Path) -> object:
     """Checks a YAML value against the model. msgspec would too, but its errors name no dictionary key."""
+    if len(path) > _DEPTH:
+        raise Contradiction(path[:2], f"is nested more than {_DEPTH} deep.")
     match kind:
         case inspect.Metadata():
             return _read(value, kind.type, path)
+        case inspect.UnionType():  # of one type and None
+            return None if value is None else _read(value, kind.types[0], path)
         case inspect.StructType():
             fields = {field.name: field.type for field in kind.fields}
             settings = _mapping(value, path)
@@ -151,6 +156,11 @@ def _scalar(text: str, kind: inspect.Type) -> object:
             if text.lower() not in ("true", "false", "yes", "no", "on", "off"):
                 raise BadInput(f"'{text}' is neither true nor false.")
             return text.lower() in ("true", "yes", "on")
+        case inspect.LiteralType(values=values):
+            spellings = {str(each).lower(): each for each in values}
+            if (word := text.lower().removeprefix("sig")) not in spellings:
+                raise BadInput(f"'{text}' is not one of {', '.join(map(str, values))}.")
+            return spellings[word]
         case inspect.IntType(ge=int(least), le=int(most)):
             if not re.fullmatch("[-+]?[0-9]{1,30}", text):
                 raise BadInput(f"'{text}' is not a whole number.")

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, msgpack, structs
 
 from xce.model import envelope, version
-from xce.model.attempt import Attempt, Finding
+from xce.model.attempt import Attempt, Finding, How
 from xce.model.conditions import Condition
 from xce.model.config import Config
 from xce.model.host import HostInfo, SessionId
@@ -60,6 +60,7 @@ class Submitted(Requested, frozen=True):
     waiting_on: Condition | None = None  # spec.after, with the verdicts that were in at the check
     blobs: Blobs = {}
     filtered: tuple[str, ...] = ()  # what the submit filter changed
+    unix_groups: tuple[str, ...] | None = None  # the user's, if they are not as the state has them
 
 
 class Change(Struct, array_like=True, frozen=True, gc=False):
@@ -147,6 +148,28 @@ class Dispatch(_Fact, frozen=True):
     revision: int
     seen: int  # the log position that the scheduler had reached
     allocation: Allocation
+    at: int = 0  # the time of its round
+
+
+class Preempt(_Fact, frozen=True):
+    """A scheduler's decision that a running attempt must make way."""
+
+    attempt: Attempt
+    allocation: Allocation
+    how: How
+    for_job: int | None  # None if a run window has closed
+    number: int = 1  # among the attempt's preemptions
+
+
+class Resume(_Fact, frozen=True):
+    """A scheduler's decision that a preempted attempt takes back what it freed."""
+
+    attempt: Attempt
+    allocation: Allocation
+    number: int  # of the preemption that this ends
+
+
+Order = Dispatch | Preempt | Resume
 
 
 class Undelivered(_Fact, frozen=True):
@@ -213,6 +236,8 @@ Fact = (
     | Revoked
     | RestoreReleased
     | Dispatch
+    | Preempt
+    | Resume
     | Undelivered
     | HostJoined
     | Reported

@@ -19,6 +19,7 @@ class HostInfo(Struct, array_like=True, frozen=True, gc=False):
     type: str = ""
     model: str = ""
     only_uid: int | None = None  # a worker without root runs only its own user's jobs
+    gpus: dict[str, str] = {}  # the type of each, by device id. Only the state counts them into `capacity`.
 
     def serves(self, uid: int) -> bool:
         return self.only_uid in (None, uid)
@@ -50,6 +51,8 @@ class Host(Struct, array_like=True, gc=False):
     faults: int = 0  # launches in a row that failed through the host's fault
     unhealthy: str | None = None  # why its probe has closed it. The probe undoes only this, and never `closed`.
     variables: dict[str, str] = {}  # from its probe
+    found: HostInfo | None = None  # what its worker said, where the configuration makes `info` differ
+    busy: str | None = None  # the reason
 
     @property
     def connected(self) -> bool:
@@ -57,10 +60,10 @@ class Host(Struct, array_like=True, gc=False):
 
     @property
     def takes_jobs(self) -> bool:
-        return self.contact is Contact.READY and self.closed is None and self.unhealthy is None and self.locked is None
+        return self.contact is Contact.READY and (self.closed, self.unhealthy, self.locked, self.busy) == (None,) * 4
 
     @property
     def flags(self) -> list[str]:
         flags = [] if self.contact is Contact.READY else [self.contact.value]
         closed = self.closed is not None or self.unhealthy is not None
-        return flags + ["CLOSED"] * closed + ["LOCKEDU"] * (self.locked is not None)
+        return flags + ["CLOSED"] * closed + ["LOCKEDU"] * (self.locked is not None) + ["BUSY"] * (self.busy is not None)

@@ -2,12 +2,13 @@
 
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from xce.model.attempt import Attempt, Reason
 from xce.model.conditions import After, Condition, Known
 from xce.model.indices import IndexSet
 from xce.model.ranges import format_job
+from xce.model.resources import MEMORY
 from xce.model.spec import JobSpec
 
 
@@ -53,6 +54,11 @@ class Job(Struct, array_like=True, gc=False):
     host_faults: dict[int, int] = {}
     faulty_hosts: tuple[str, ...] = ()
     failures: int = 0  # counted against max_failures
+    memory: dict[int, int] = {}  # of each element that has been given more after a memory kill
+    free_requeues: dict[int, int] = {}  # those that an exit code asked for
+
+    def spec_with(self, memory: int | None) -> JobSpec:
+        return self.spec if memory is None else structs.replace(self.spec, needs=self.spec.needs | {MEMORY: memory})
 
     @property
     def unended(self) -> int:

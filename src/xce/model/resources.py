@@ -1,6 +1,6 @@
 """Amounts of resources, and the one test of whether they fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -10,7 +10,18 @@ Amounts = dict[str, int]
 
 SLOTS = "slots"
 MEMORY = "mem"  # bytes
-BUILT_IN = (SLOTS, MEMORY)
+GPUS = "gpus"
+BUILT_IN = (SLOTS, MEMORY, GPUS)
+JOBS = "jobs"  # only limits count these
+
+
+def gpu_resource(kind: str) -> str:
+    """A GPU counts as one of GPUS, and as one of this."""
+    return f"{GPUS}:{kind}"
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.partition(":")[0] == GPUS
 
 
 class Share(Struct, array_like=True, frozen=True, gc=False):
@@ -54,6 +65,16 @@ def charge(used: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:
             used[name] = total
         else:
             used.pop(name, None)
+
+
+def part_of(whole: Allocation, keep: Callable[[str], bool]) -> Allocation:
+    """Just those resources, on all the same hosts."""
+
+    def some(amounts: Amounts) -> Amounts:
+        return {name: amount for name, amount in amounts.items() if keep(name)}
+
+    shares = (Share(share.host, some(share.amounts), share.devices if keep(GPUS) else {}) for share in whole.shares)
+    return Allocation(tuple(shares), some(whole.shared))
 
 
 def format_amount(name: str, amount: int) -> str:

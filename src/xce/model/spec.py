@@ -50,6 +50,12 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
     output: bytes | None = None
     error: bytes | None = None
     umask: int = 0o022
+    project: str = ""
+    hosts: int = 1
+    select: str = ""
+    exclusive: bool = False
+    retry_mem: int = 0  # the percentage of its memory that it gets after a memory kill
+    requeue_on: tuple[int, ...] = ()  # exit codes
 
     @property
     def hashes(self) -> tuple[str, ...]:

@@ -47,7 +47,10 @@ def run_of(state: State, host: Host, finding: Finding) -> Run:
     else:
         shares = {share.host: share for share in given.shares if share.host in state.hosts}
         allocation = Allocation(tuple(shares.values()), given.shared)
-    return Run(finding.attempt, allocation, finding.spec, host.info.boot_id, host.info.spool_id)
+    info, began = host.info, finding.started_at or state.now
+    run = Run(finding.attempt, allocation, finding.spec, info.boot_id, info.spool_id, dispatched_at=began)
+    run.preemptions = finding.preemption
+    return run
 
 
 def _still_wanted(state: State, run: Run) -> bool:

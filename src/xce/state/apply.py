@@ -6,7 +6,8 @@ from typing import Any
 
 from xce.model import facts
 from xce.model.facts import Answer, Entry, Fact, Purged, Requested
-from xce.state import control, dispatch, findings, hosts, lifecycle, members, queues, restoration, submission
+from xce.model.units import parse_duration
+from xce.state import control, dispatch, findings, hosts, lifecycle, members, preemption, queues, restoration, submission
 from xce.state.cluster import State
 from xce.state.effects import Answered, Effects
 
@@ -41,6 +42,10 @@ def _purged(state: State, fact: Purged, out: Effects) -> None:
             state.remove_job(state.jobs[number])
     for key in list(takewhile(lambda key: state.answers[key].at < fact.requests_before, state.answers)):
         del state.answers[key]
+    if state.config.fair_share:
+        half_life = parse_duration(state.config.fair_share.half_life)
+        for key in [key for key, each in state.accounts.items() if not (each.rate or each.used_by(state.now, half_life))]:
+            del state.accounts[key]
 
 
 _REQUESTS: dict[type, Callable[[State, Any, Effects], Answer]] = {
@@ -61,6 +66,8 @@ _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.Upgraded: _upgraded,
     facts.Purged: _purged,
     facts.Dispatch: dispatch.dispatch,
+    facts.Preempt: preemption.preempt,
+    facts.Resume: preemption.resume,
     facts.Undelivered: dispatch.undelivered,
     facts.Reported: findings.reported,
     facts.HostJoined: hosts.joined,

@@ -1,8 +1,10 @@
 """The state of a cluster: everything that follows from the log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from xce.model.accounts import Accounts, post
 from xce.model.attempt import Attempt, Run, Standing
 from xce.model.conditions import leaves
 from xce.model.config import Config
@@ -35,6 +37,8 @@ class State:
     runs: dict[Attempt, Run] = field(default_factory=dict)
     invitations: dict[str, Invitation] = field(default_factory=dict)  # by the hash of their secret
     members: dict[str, Member] = field(default_factory=dict)
+    unix_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each user, at their last submission
+    accounts: Accounts = field(default_factory=dict)  # kept only under fair share
     answers: dict[str, Answer] = field(default_factory=dict)
     blobs: Blobs = field(default_factory=dict)  # empty in a mirror
 
@@ -59,20 +63,37 @@ class State:
         self.runs[run.attempt] = run
         for share in run.allocation.shares:
             self.host_runs[share.host][run.attempt] = run
-            charge(self.host_used[share.host], share.amounts)
-        charge(self.shared_used, shared_holdings(run))
+        self._charge(run, 1)
 
     def remove_run(self, run: Run) -> None:
         del self.runs[run.attempt]
         for share in run.allocation.shares:
             del self.host_runs[share.host][run.attempt]
-            charge(self.host_used[share.host], share.amounts, -1)
-        charge(self.shared_used, shared_holdings(run), -1)
+        self._charge(run, -1)
 
-    def set_standing(self, run: Run, standing: Standing) -> None:
-        charge(self.shared_used, shared_holdings(run), -1)
-        run.standing = standing
-        charge(self.shared_used, shared_holdings(run))
+    @contextmanager
+    def recharging(self, run: Run) -> Iterator[None]:
+        """For a change to what the run holds."""
+        self._charge(run, -1)
+        yield
+        self._charge(run, 1)
+
+    def _charge(self, run: Run, sign: int) -> None:
+        held = run.holdings
+        for share in held.shares:
+            charge(self.host_used[share.host], share.amounts, sign)
+        charge(self.shared_used, held.shared, sign)
+        if self.config.fair_share:
+            self.account_for(run, sign)
+
+    def account_for(self, run: Run, sign: int) -> None:
+        if self.config.fair_share and run.spec and run.standing is Standing.CURRENT:
+            post(self.accounts, self.config.fair_share, run.spec, run.holdings, sign, self.now)
+
+    @property
+    def shared_capacity(self) -> Amounts:
+        """What the cluster's jobs may hold."""
+        return self.config.shared_resources
 
     def add_job(self, job: Job, blobs: Blobs) -> None:
         self.jobs[job.id] = job
@@ -118,7 +139,7 @@ class State:
     def state_of(self, run: Run) -> JobState:
         if self.hosts[run.allocation.host].contact is Contact.UNAVAIL:
             return JobState.UNKNOWN
-        return JobState.SUSP if run.suspended else JobState.RUN
+        return JobState.SUSP if run.suspended or run.yielded else JobState.RUN
 
     def elements_in(self, job: Job, states: Iterable[JobState]) -> IndexSet:
         wanted = set(states)
@@ -127,10 +148,6 @@ class State:
             if indices and state in wanted:
                 found |= indices
         return found
-
-
-def shared_holdings(run: Run) -> Amounts:
-    return {} if run.standing is Standing.GIVEN_UP else run.allocation.shared
 
 
 def resting_elements(job: Job) -> tuple[tuple[JobState, IndexSet], ...]:

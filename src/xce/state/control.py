@@ -116,9 +116,11 @@ def _suspend_or_resume(order: _Order) -> Result:
     if suspend and not runs:
         return order.refuse("is not running; `xce hold` keeps a pending job from starting")
     if not suspend and not changed:
-        return order.refuse("is not suspended")
+        preempted = any(run.preemption for run in runs)
+        return order.refuse("is preempted, and resumes by itself" if preempted else "is not suspended")
     for run in changed:
         run.suspended = suspend
+        lifecycle.time_pause(order.state, run)
     order.steer(changed, "suspended" if suspend else "resumed")
     return hosts_to_act(order.state, order.job, len(changed), changed)
 

@@ -2,7 +2,7 @@
 
 from xce.model.attempt import Run, Standing
 from xce.model.facts import Dispatch, Undelivered
-from xce.model.resources import lacking
+from xce.model.resources import GPUS, Share, lacking
 from xce.state import lifecycle
 from xce.state.cluster import State
 from xce.state.effects import Declined, Dispatched, Effects
@@ -15,7 +15,8 @@ def dispatch(state: State, fact: Dispatch, out: Effects) -> None:
         return
     job = state.jobs[attempt.job]
     info = state.hosts[fact.allocation.host].info
-    run = Run(attempt, fact.allocation, job.spec, info.boot_id, info.spool_id)
+    spec = job.spec_with(job.memory.get(attempt.index))
+    run = Run(attempt, fact.allocation, spec, info.boot_id, info.spool_id, dispatched_at=state.now)
     state.add_run(run)
     lifecycle.begin(job, run)
     out.append(Dispatched(run))
@@ -59,9 +60,17 @@ def _placement_objection(state: State, fact: Dispatch) -> str | None:
             return f"host {share.host} has joined again since the decision"
         if name := lacking(share.amounts, host.info.capacity, state.host_used[share.host]):
             return f"host {share.host} has too little {name} free"
+        if share.devices and not _devices_are_free(state, share):
+            return f"a GPU of host {share.host} is taken or gone"
     if name := lacking(fact.allocation.shared, state.config.shared_resources, state.shared_used):
         return f"too little {name} is free"
     return None
+
+
+def _devices_are_free(state: State, share: Share) -> bool:
+    others = (each for run in state.host_runs[share.host].values() for each in run.holdings.shares)
+    taken = {device for each in others if each.host == share.host for device in each.devices.get(GPUS, ())}
+    return set(share.devices.get(GPUS, ())) <= state.hosts[share.host].info.gpus.keys() - taken
 
 
 def undelivered(state: State, fact: Undelivered, out: Effects) -> None:

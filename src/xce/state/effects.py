@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from xce.model.attempt import Attempt, Ending, Run
-from xce.model.facts import Answer
+from xce.model.facts import Answer, Preempt, Resume
 from xce.model.host import SessionId
 from xce.model.job import Job
 from xce.model.spec import Blobs
@@ -30,6 +30,12 @@ class Dispatched(_Effect, frozen=True):
 class Declined(_Effect, frozen=True):
     attempt: Attempt
     why: str
+
+
+class OrderJudged(_Effect, frozen=True):
+    """It was carried out, or came too late. `state.runs` says which."""
+
+    order: Preempt | Resume
 
 
 class HoldingsChanged(_Effect, frozen=True):
@@ -81,6 +87,16 @@ class HostChanged(_Effect, frozen=True):
     what: str
 
 
+class HostDescribed(_Effect, frozen=True):
+    """Its variables have changed."""
+
+    host: str
+
+
+class GroupsChanged(_Effect, frozen=True):
+    user: str
+
+
 class ConfigChanged(_Effect, frozen=True):
     pass
 
@@ -93,6 +109,9 @@ Effect = (
     JobEvent
     | Dispatched
     | Declined
+    | OrderJudged
+    | HostDescribed
+    | GroupsChanged
     | HoldingsChanged
     | Steered
     | Signalled

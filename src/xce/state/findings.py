@@ -6,7 +6,7 @@ from xce.model.attempt import Attempt, Finding, Reason, Run, Standing, Status, S
 from xce.model.facts import Reported
 from xce.model.host import Host
 from xce.model.job import Job
-from xce.state import adoption, lifecycle, restoration
+from xce.state import adoption, lifecycle, preemption, restoration, retries
 from xce.state.cluster import State
 from xce.state.effects import Effects, HostChanged, JobEvent, Judged
 
@@ -45,7 +45,10 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
         detail = f"attempt {run.attempt.number} on {host.name}{source}"
         lifecycle.note(state, job, run.attempt.index, "started", detail, out, finding.started_at)
     if finding.status is Status.RUNNING:
-        if run.steered and source:
+        if finding.preemption:
+            preemption.suspended(state, run, finding, source, out)
+        # After a restore, the host may be obeying a preemption that the state has forgotten.
+        if source and (run.steered or finding.preemption):
             lifecycle.steer(run, out)
         return
 
@@ -83,16 +86,14 @@ def _why_it_may_have_started(state: State, host: Host, run: Run) -> str | None:
 
 
 def _finished(state: State, job: Job, run: Run, finding: Finding, source: str, out: Effects) -> None:
-    index = run.attempt.index
     if finding.status is Status.LOST:
         finding = structs.replace(finding, reason=Reason.CANCELLED if run.stop is Stop.CANCEL else Reason.LOST)
-    used = job.retries_used.get(index, 0)
-    if run.stop is Stop.REQUEUE:
-        why = "as requested"
-    elif run.stop is None and finding.reason not in (None, Reason.CANCELLED) and used < job.spec.retries:
-        job.retries_used[index] = used + 1
-        why = f"retry {used + 1} of {job.spec.retries}, after {finding.reason}: {finding.describe()}"
-    else:
+    why = "as requested" if run.stop is Stop.REQUEUE else None
+    if run.stop is None and finding.preemption:
+        why = f"preempted {preemption.cause(run)}" if run.preemption else "preempted"
+    elif run.stop is None:
+        why = retries.grant(state, job, run, finding)
+    if why is None:
         lifecycle.end(state, job, run, finding, source, out)
         return
     lifecycle.keep_ending(job, run, finding, out)

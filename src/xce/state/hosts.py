@@ -14,10 +14,11 @@ from xce.model.facts import (
     HostSilent,
     RoundEnded,
 )
-from xce.model.host import Contact, Host
+from xce.model.host import Contact, Host, HostInfo
+from xce.model.host_settings import configured_info
 from xce.state import lifecycle
 from xce.state.cluster import State
-from xce.state.effects import Admitted, Effects, HostChanged
+from xce.state.effects import Admitted, Effects, HostChanged, HostDescribed
 
 NOT_YET_PROBED = "its probe has yet to pass"
 
@@ -39,7 +40,8 @@ def joined(state: State, fact: HostJoined, out: Effects) -> None:
         state.add_host(host)
     elif fact.session <= host.session:
         return
-    host.info, host.session, host.joined_position = fact.info, fact.session, state.position
+    host.session, host.joined_position = fact.session, state.position
+    describe(state, host, fact.info)
     if fresh and state.config.host_probe:
         host.unhealthy = NOT_YET_PROBED  # or a broken host would be filled with jobs before its probe could speak
     needs_round = fact.has_news or bool(state.host_runs[host.name])
@@ -47,6 +49,11 @@ def joined(state: State, fact: HostJoined, out: Effects) -> None:
     if not needs_round:
         state.awaited_hosts.discard(host.name)
     out.append(Admitted(host.name, fact.session, needs_round))
+
+
+def describe(state: State, host: Host, found: HostInfo) -> None:
+    host.info = configured_info(state.config, host.name, found)
+    host.found = None if host.info == found else found
 
 
 def round_ended(state: State, fact: RoundEnded, out: Effects) -> None:
@@ -92,6 +99,8 @@ def probed(state: State, fact: HostProbed, out: Effects) -> None:
 def set_health(host: Host, variables: dict[str, str], problem: str | None, out: Effects) -> None:
     if problem != host.unhealthy:
         out.append(HostChanged(host.name, "no longer closed by its probe" if problem is None else f"closed: {problem}"))
+    if variables != host.variables:
+        out.append(HostDescribed(host.name))
     host.variables, host.unhealthy = variables, problem
 
 

@@ -46,8 +46,17 @@ def release(state: State, run: Run, out: Effects) -> None:
 
 
 def set_standing(state: State, run: Run, standing: Standing, out: Effects) -> None:
-    state.set_standing(run, standing)
+    with state.recharging(run):
+        run.standing = standing
     out.append(HoldingsChanged(run.attempt))
+
+
+def time_pause(state: State, run: Run) -> None:
+    """Call it when the run may have stopped or gone on: a pause puts off its expected end."""
+    if run.suspended or run.yielded:
+        run.paused_since = state.now if run.paused_since is None else run.paused_since
+    elif run.paused_since is not None:
+        run.paused_for, run.paused_since = run.paused_for + max(state.now - run.paused_since, 0), None
 
 
 def keep_ending(job: Job, run: Run, finding: Finding, out: Effects) -> None:
@@ -63,8 +72,10 @@ def end(state: State, job: Job, run: Run, finding: Finding, source: str, out: Ef
     del job.running[index]
     job.retries_used.pop(index, None)
     job.host_faults.pop(index, None)
+    job.free_requeues.pop(index, None)
     if finding.reason is None:
         job.done.add(index)
+        job.memory.pop(index, None)
     elif run.stop is Stop.CANCEL or finding.reason is Reason.CANCELLED:
         job.cancelled.add(index)
     else:

@@ -1,5 +1,6 @@
 """The configuration, and what operators do to queues."""
 
+from xce.model.config import Config
 from xce.model.errors import suggest
 from xce.model.facts import Answer, Configured, QueueControlled
 from xce.state import hosts
@@ -16,14 +17,27 @@ def configured(state: State, fact: Configured, out: Effects) -> Answer:
                 "Move them with `xce modify`, or let them end."
             )
             return Answer(state.now, refusal=refusal)
-    state.config = fact.config
+    _switch_to(state, fact.config)
     state.closed_queues -= removed
     state.paused_queues -= removed
-    if not fact.config.host_probe:
-        for host in state.hosts.values():
+    for host in state.hosts.values():
+        hosts.describe(state, host, host.found or host.info)
+        if not fact.config.host_probe:
             hosts.set_health(host, {}, None, out)
     out.append(ConfigChanged())
     return Answer(state.now)
+
+
+def _switch_to(state: State, config: Config) -> None:
+    """Use so far is counted by the old weights and half-life."""
+    runs = state.runs.values() if config.fair_share != state.config.fair_share else ()
+    for run in runs:
+        state.account_for(run, -1)
+    state.config = config
+    for run in runs:
+        state.account_for(run, 1)
+    if not config.fair_share:
+        state.accounts.clear()
 
 
 def controlled(state: State, fact: QueueControlled, out: Effects) -> Answer:

@@ -3,6 +3,7 @@
 from msgspec import Struct, msgpack
 
 from xce.model import envelope, version
+from xce.model.accounts import Accounts
 from xce.model.attempt import Run
 from xce.model.config import Config
 from xce.model.facts import Answer
@@ -35,6 +36,8 @@ class Snapshot(Struct):
     members: dict[str, Member] = {}
     awaited_hosts: list[str] = []
     version: int = 1
+    unix_groups: dict[str, tuple[str, ...]] = {}
+    accounts: Accounts = {}
 
 
 def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
@@ -56,6 +59,8 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         answers=state.answers,
         invitations=state.invitations,
         members=state.members,
+        unix_groups=state.unix_groups,
+        accounts=state.accounts,
         awaited_hosts=sorted(state.awaited_hosts),
         blobs={} if for_mirror else state.blobs,
     )
@@ -76,6 +81,7 @@ def restore(snapshot: Snapshot) -> State:
         answers=snapshot.answers,
         invitations=snapshot.invitations,
         members=snapshot.members,
+        unix_groups=snapshot.unix_groups,
         awaited_hosts=set(snapshot.awaited_hosts),
     )
     for host in snapshot.hosts:
@@ -84,6 +90,7 @@ def restore(snapshot: Snapshot) -> State:
         state.add_job(job, snapshot.blobs)
     for run in snapshot.runs:
         state.add_run(run)
+    state.accounts = snapshot.accounts  # last, because they count the runs already
     return state
 
 

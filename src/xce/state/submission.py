@@ -6,11 +6,12 @@ from xce.model.conditions import Condition, leaves
 from xce.model.facts import Answer, Change, Modified, Result, Submitted
 from xce.model.indices import IndexSet
 from xce.model.job import Job, all_elements
+from xce.model.resources import MEMORY
 from xce.model.spec import JobSpec
 from xce.state import lifecycle, queues
 from xce.state.cluster import State
 from xce.state.control import hosts_to_act
-from xce.state.effects import Effects
+from xce.state.effects import Effects, GroupsChanged
 
 _SPOKEN = {"needs": "resources", "shared": "resources", "after": "dependency", "items": "lines"}
 
@@ -20,6 +21,9 @@ def submitted(state: State, fact: Submitted, out: Effects) -> Answer:
         return Answer(state.now, refusal=refusal)
     job = Job(state.next_job, fact.spec, state.now, state.generation)
     state.next_job += 1
+    if fact.unix_groups is not None and fact.unix_groups != state.unix_groups.get(fact.spec.user, ()):
+        state.unix_groups[fact.spec.user] = fact.unix_groups
+        out.append(GroupsChanged(fact.spec.user))
     if fact.held:
         job.held = all_elements(job.spec)
     else:
@@ -55,6 +59,8 @@ def _modify(state: State, fact: Modified, change: Change, out: Effects) -> Resul
     state.release_blobs(old.hashes)
     job.spec = new
     job.revision += 1
+    if old.needs.get(MEMORY) != new.needs.get(MEMORY):
+        job.memory.clear()
     if "array" in differences:
         job.pending, job.held = (IndexSet(), all_elements(new)) if job.held else (all_elements(new), IndexSet())
     if fact.hold:
