@@ -22,6 +22,7 @@ from xce.model.facts import Dispatch, Entry, Fact, HostJoined, Reported, Submitt
 from xce.model.host import HostInfo
 from xce.model.resources import SLOTS
 from xce.model.spec import JobSpec
+from xce.scheduler import wording
 from xce.scheduler.archive import Archive
 from xce.scheduler.core import Scheduler
 from xce.scheduler.recorder import Recorder
@@ -166,7 +167,7 @@ def on_a_long_recording(folder: Path, rounds: int) -> list[bool]:
     by_round, by_time, segment = least_cpu(
         [
             partial(goto, long, worst),
-            partial(goto, long, display.clock(START + worst * ROUND_MS)),
+            partial(goto, long, wording.clock(START + worst * ROUND_MS)),
             partial(replay_segment, segment_path(long, segments[-2])),
         ]
     )

@@ -12,10 +12,9 @@ from tests.replay.rig import GIB, Prompt, export, mismatches, output, records, r
 from xce.model import config_file, facts
 from xce.model.config import Config
 from xce.model.errors import BadInput, XceError
-from xce.scheduler import recorder, recording, scribe
+from xce.scheduler import recorder, recording, scribe, wording
 from xce.scheduler.archive import Archive
 from xce.scheduler.recording import Opening, Round
-from xce.sim import display
 from xce.sim.player import Player
 from xce.sim.replay import Replay
 from xce.sim.source import open_recording
@@ -192,7 +191,7 @@ def test_goto_by_time_reaches_a_whole_segment_whichever_other_is_damaged(live, b
         data[byte] ^= 1
         path.write_bytes(data)
         for first in set(firsts) - {damaged}:
-            time_of_day = display.clock(rig.START + first * 1000).partition("T")[2]
+            time_of_day = wording.clock(rig.START + first * 1000).partition("T")[2]
             assert Prompt(cluster.folder)(f"goto {time_of_day}").startswith(f"Round {first} ")
         path.write_bytes(whole)
 

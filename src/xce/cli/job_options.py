@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from xce.cli.job_files import read_items
-from xce.cli.parsing import Parser, checked, parse_label, parse_resource, whole
+from xce.cli.parsing import Parser, checked, parse_label, parse_resource, parse_text, whole
 from xce.cli.terminal import say
 from xce.client.jobs import Ref
 from xce.model import limits
@@ -30,15 +30,22 @@ _AS_GIVEN = (
     "cwd",
     "output",
     "error",
+    "project",
+    "hosts",
+    "select",
+    "exclusive",
+    "retry_mem",
+    "requeue_on",
 )
 _REPEATABLE = ("resource", "env", "after")
-_NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "mem", "array", "each_line")
+_NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "mem", "gpus", "array", "each_line")
 
 
 def add_job_options(parser: Parser) -> None:
     add = parser.add_argument_group("job options", argument_default=argparse.SUPPRESS).add_argument
     add("--name", type=checked(parse_label), help="by default the name of the command or script")
     add("--queue", type=checked(parse_label))
+    add("--project", type=checked(parse_label), help="for fair share, limits and `xce usage`")
     add(
         "--priority",
         type=whole(-limits.PRIORITY, limits.PRIORITY),
@@ -54,6 +61,10 @@ def add_job_options(parser: Parser) -> None:
     )
     add("--cpus", type=whole(1, 1 << 20), metavar="N", help="slots to take (1)")
     add("--mem", type=checked(parse_size), metavar="SIZE", help="memory to reserve, and the job's limit, such as 4G")
+    add("--gpus", type=checked(_gpus), metavar="[TYPE:]N", help="GPUs to take, such as 2 or a100:2")
+    add("--hosts", type=whole(1, limits.HOSTS_PER_JOB), metavar="N", help="--cpus, --mem and --gpus are on each (1)")
+    add("--select", type=checked(parse_text), metavar="EXPR", help="which hosts, such as 'mem >= 64G && os == rhel9'")
+    add("--exclusive", action=argparse.BooleanOptionalAction, help="take every slot of its hosts")
     add(
         "--resource",
         type=checked(parse_resource),
@@ -91,6 +102,13 @@ def add_job_options(parser: Parser) -> None:
         )
     add("--max-failures", type=whole(1), metavar="N", help="start no more elements once N have failed")
     add("--retries", type=whole(0, 1_000_000), metavar="N", help="run again after a failure, up to N times")
+    add(
+        "--retry-mem",
+        type=checked(_factor),
+        metavar="FACTOR",
+        help="a retry after a memory kill gets this much, such as 2",
+    )
+    add("--requeue-on", type=checked(_codes), metavar="CODE,...", help="exit codes that run it again and use no retry")
     add("--no-rerun", dest="rerun", action="store_false", help="never start a second time")
     add("--cwd", type=checked(_folder), metavar="FOLDER", help="where it runs (here)")
     add("--env", type=checked(_assignment), action="append", metavar="NAME=VALUE", help="set a variable; repeatable")
@@ -105,6 +123,28 @@ def add_job_options(parser: Parser) -> None:
 
 def _dependency(want: str, text: str) -> list[tuple[str, Ref]]:
     return [(want, ref) for ref in parse_jobs(text)]
+
+
+def _gpus(text: str) -> dict[str, int]:
+    match = re.fullmatch(r"(?:([\w.-]+)[:=])?([0-9]{1,6})", text.strip().lower(), re.ASCII)
+    if not match:
+        raise BadInput(f"'{text}' is not a number of GPUs: write it like 2 or a100:2.")
+    return {f"gpus:{match[1]}" if match[1] else "gpus": int(match[2])}
+
+
+def _factor(text: str) -> int:
+    """As a percentage. A factor of 1 turns it off."""
+    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,2})?)x?", text.strip())
+    if not match or not 1 <= float(match[1]) <= 100:
+        raise BadInput(f"'{text}' is not a factor from 1 to 100: write it like 2 or 1.5.")
+    return 0 if float(match[1]) == 1 else round(float(match[1]) * 100)
+
+
+def _codes(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not all(re.fullmatch("[0-9]{1,3}", word) and 0 < int(word) < 256 for word in words):
+        raise BadInput(f"'{text}' is not a list of exit codes from 1 to 255: write it like 75,99.")
+    return sorted(set(map(int, words)))
 
 
 def _path(text: str) -> bytes:
@@ -151,7 +191,7 @@ def to_request(given: Given) -> dict[str, Any]:
     """The `options` of a request."""
     options = {name: given[name] for name in _AS_GIVEN if name in given}
     built_in = {name: given[option] for name, option in (("slots", "cpus"), ("mem", "mem")) if option in given}
-    options["resources"] = dict(given.get("resource", ())) | built_in
+    options["resources"] = dict(given.get("resource", ())) | built_in | given.get("gpus", {})
     options["after"] = given.get("after", [])
     options["environment"] = given.get("env", [])
     spans, cap = given.get("array", (None, None))

@@ -16,6 +16,7 @@ JOBS: Commands = {
     "wait": ("watch", "wait until jobs have ended"),
     "jobs": ("listing", "list jobs"),
     "logs": ("watch", "show a job's output"),
+    "why": ("why", "say what a job waits for, and when it should start"),
     "story": ("listing", "show every event of a job's life"),
     "cancel": ("control", "end jobs"),
     "hold": ("control", "keep pending jobs from starting"),

@@ -11,6 +11,7 @@ OPEN_TO_ALL = (
     requests.ListJobs,
     requests.Wait,
     requests.Story,
+    requests.Why,
     requests.Status,
     requests.Hosts,
     requests.Queues,

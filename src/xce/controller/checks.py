@@ -7,15 +7,16 @@ from typing import Any
 
 from msgspec import UNSET, msgpack, structs
 
+from xce.controller import admission
 from xce.controller.core import UserFact
-from xce.model import config, facts, limits
+from xce.model import config_check, facts, limits
 from xce.model.conditions import After, AllOf, Condition, Known, simplify
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.members import Invitation
 from xce.model.ranges import check_spans, format_job
-from xce.model.resources import BUILT_IN, SLOTS, fits, format_amount
+from xce.model.resources import BUILT_IN, GPUS, MEMORY, SLOTS, is_gpu
 from xce.model.spec import Blobs, Command, JobSpec, digest
 from xce.model.units import format_size
 from xce.protocol import requests
@@ -36,7 +37,14 @@ _COPIED = (
     "cwd",
     "output",
     "error",
+    "project",
+    "hosts",
+    "select",
+    "exclusive",
+    "retry_mem",
+    "requeue_on",
 )
+_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts")
 _REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
 
 
@@ -48,6 +56,7 @@ class Caller:
     uid: int
     owns_personal_cluster: bool = False
     operator: bool = False
+    unix_groups: tuple[str, ...] | None = None  # looked up only for a submission, and only if they matter
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +93,7 @@ def jobs_named(request: requests.Request) -> list[int]:
     named = [ref.job for ref in getattr(request, "jobs", ())]
     if isinstance(request, requests.Submit | requests.Modify):
         named += [dependency.on.job for dependency in request.options.after]
-    if isinstance(request, requests.Story | requests.Output):
+    if isinstance(request, requests.Story | requests.Output | requests.Why):
         named.append(request.job.job)
     return named
 
@@ -103,7 +112,7 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
         case requests.Control():
             return _control(records, caller, request)
         case requests.ApplyConfig():
-            config.check(request.config)
+            config_check.check(request.config)
             return facts.Configured(key, user, request.config)
         case requests.ControlHost():
             if request.host not in state.hosts:
@@ -129,23 +138,12 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
 
 def warning(state: State, fact: UserFact) -> str | None:
     if isinstance(fact, facts.Modified):
-        return next(filter(None, (_misfit(state, change.spec) for change in fact.changes)), None)
+        return next(filter(None, (admission.misfit(state, change.spec) for change in fact.changes)), None)
     if not isinstance(fact, facts.Submitted):
         return None
     if isinstance(fact.waiting_on, Known) and not fact.waiting_on.met:
         return f"The job will never run, because {fact.waiting_on.because}."
-    return _misfit(state, fact.spec)
-
-
-def _misfit(state: State, spec: JobSpec) -> str | None:
-    """A job that cannot start as things are is still queued: a larger host may yet join."""
-    if state.hosts and not any(fits(spec.needs, host.info.capacity, {}) for host in state.hosts.values()):
-        wanted = " ".join(format_amount(name, amount) for name, amount in spec.needs.items())
-        return f"No host has {wanted}, so the job waits until one joins. `xce hosts` shows what there is."
-    for name, amount in spec.shared.items():
-        if amount > (total := state.config.shared_resources.get(name, 0)):
-            return f"The cluster has {name}={total}, so the job waits until that is raised to {amount}."
-    return None
+    return admission.misfit(state, fact.spec)
 
 
 def _submission(records: Records, caller: Caller, request: requests.Submit) -> facts.Submitted:
@@ -170,7 +168,13 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
         umask=request.umask,
     )
     spec = with_options(records, base, request.options, blobs)
-    return facts.Submitted(request.key, caller.user, spec, request.options.hold, _waiting_on(records, spec), blobs)
+    known = records.state.unix_groups.get(caller.user, ())
+    groups = known if caller.unix_groups is None else caller.unix_groups
+    admission.check_access(records.state, spec, groups)
+    hold, waiting_on = request.options.hold, _waiting_on(records, spec)
+    return facts.Submitted(
+        request.key, caller.user, spec, hold, waiting_on, blobs, (), None if groups == known else groups
+    )
 
 
 def _modification(records: Records, caller: Caller, request: requests.Modify) -> facts.Modified:
@@ -181,6 +185,8 @@ def _modification(records: Records, caller: Caller, request: requests.Modify) ->
             raise BadInput(f"The elements of an array share its options, so modify the whole of job {ref.job}.")
         job = records.job(ref.job)
         spec = with_options(records, job.spec, request.options, blobs) if job.unended else job.spec
+        if (spec.queue, spec.project) != (job.spec.queue, job.spec.project) and not caller.operator:
+            admission.check_access(records.state, spec, records.state.unix_groups.get(spec.user, ()))
         changes.append(
             facts.Change(
                 job.id, job.revision, spec, _waiting_on(records, spec) if spec.after != job.spec.after else None
@@ -221,8 +227,18 @@ def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs
         raise BadInput(f"This cluster has no default queue, so give --queue. {suggest('', state.config.queues)}")
     if spec.queue not in state.config.queues:
         raise BadInput(queues.no_such_queue(state, spec.queue))
-    if spec.retries and not spec.rerun:
-        raise BadInput("--retries and --no-rerun contradict each other; leave one out.")
+    queue, is_new = state.config.queues[spec.queue], not base.environment
+    if is_new or spec.queue != base.queue:
+        spec = admission.with_defaults(queue, spec)
+    if is_new or any(getattr(spec, name) != getattr(base, name) for name in _CAPPED):
+        admission.check_maximums(queue, spec)
+    if spec.select != base.select and spec.select:
+        admission.check_selection(state, spec.select)
+    if (spec.retries or spec.requeue_on) and not spec.rerun:
+        option = "--retries" if spec.retries else "--requeue-on"
+        raise BadInput(f"{option} and --no-rerun contradict each other; leave one out.")
+    if spec.retry_mem and not (spec.retries and MEMORY in spec.needs):
+        raise BadInput("--retry-mem needs --mem and --retries too.")
     if spec.array is None and (spec.max_failures or spec.max_running):
         raise BadInput("--max-failures and a cap on running elements need an array: give --array or --each-line.")
     if not os.path.isabs(spec.cwd) or b"\0" in spec.cwd + (spec.output or b"") + (spec.error or b""):
@@ -232,12 +248,14 @@ def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs
 
 def _resources(state: State, base: JobSpec, wanted: dict[str, int]) -> dict[str, object]:
     needs, shared = dict(base.needs), dict(base.shared)
+    if gpus := {name: amount for name, amount in wanted.items() if is_gpu(name)}:
+        if len(gpus) > 1:
+            raise BadInput("A job may ask for GPUs of only one type.")
+        needs = {name: amount for name, amount in needs.items() if not is_gpu(name)} | {GPUS: max(gpus.values())}
     for name, amount in wanted.items():
         is_shared = name in state.config.shared_resources
         if not (is_shared or name in BUILT_IN or any(name in host.info.capacity for host in state.hosts.values())):
-            known = {name for host in state.hosts.values() for name in host.info.capacity}
-            known = known.union(state.config.shared_resources).difference(BUILT_IN)
-            raise BadInput(f"'{name}' is neither a shared resource nor one of any host. {suggest(name, known)}")
+            raise _unknown_resource(state, name)
         (shared if is_shared else needs)[name] = amount
     if needs[SLOTS] < 1:
         raise BadInput("A job needs at least one CPU.")
@@ -245,6 +263,15 @@ def _resources(state: State, base: JobSpec, wanted: dict[str, int]) -> dict[str,
         "needs": {name: amount for name, amount in sorted(needs.items()) if amount},
         "shared": {name: amount for name, amount in sorted(shared.items()) if amount},
     }
+
+
+def _unknown_resource(state: State, name: str) -> BadInput:
+    known = {each for host in state.hosts.values() for each in host.info.capacity if is_gpu(each) == is_gpu(name)}
+    if is_gpu(name):
+        kind, kinds = name.partition(":")[2], {each.partition(":")[2] for each in known - {GPUS}}
+        return BadInput(f"No host has a GPU of the type '{kind}'. {suggest(kind, kinds)}")
+    known = known.union(state.config.shared_resources).difference(BUILT_IN)
+    return BadInput(f"'{name}' is neither a shared resource nor one of any host. {suggest(name, known)}")
 
 
 def _dependency(records: Records, dependencies: tuple[requests.Dependency, ...]) -> Condition:

@@ -100,7 +100,7 @@ class Controller:
                 self._probed(peer, message)
             case "scheduler", daemons.Decisions():
                 for decision in message.decisions:
-                    self.pipeline.propose(decision, once=decision.attempt)
+                    self.pipeline.propose(decision, once=(type(decision), decision.attempt))
             case "scheduler", daemons.Subscribe():
                 self.feed.subscribe(peer, message)
             case "scheduler", daemons.Heartbeat():
@@ -184,7 +184,8 @@ class Controller:
             case effects.Steered(run):
                 stop = run.stop is not None or run.standing is Standing.STALE
                 time_limit = run.spec.time_limit if run.spec else None
-                self.sessions.send(run.allocation.host, Steer(run.attempt, stop, run.suspended, time_limit))
+                steer = Steer(run.attempt, stop, run.suspended, time_limit, run.preemption)
+                self.sessions.send(run.allocation.host, steer)
             case effects.Signalled(run, signal):
                 self.sessions.send(run.allocation.host, daemons.Signal(run.attempt, signal))
             case effects.Admitted():

@@ -132,6 +132,8 @@ class Reception:
                 for message in messages:
                     if isinstance(message, daemons.Vitals):
                         self.service.examiner.heard(link, message)
+                    elif isinstance(message, daemons.Explained) and peer.role == "scheduler":
+                        self.service.inquiries.heard(message)
                     else:
                         primary.core.receive(peer, message)
                 primary.carry_out()

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import translate
 from functools import partial
 from itertools import chain
@@ -15,17 +16,19 @@ from xce.controller import access, checks
 from xce.controller.backup import send_backup
 from xce.controller.checks import Caller, Records
 from xce.controller.examiner import Examiner
+from xce.controller.inquiries import Inquiries
 from xce.controller.membership import Membership
 from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
 from xce.controller.submit_filter import SubmitFilter
+from xce.controller.unix_groups import UnixGroups
 from xce.home import Home
 from xce.model.errors import BadInput, XceError
 from xce.model.facts import Modified, Submitted
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.spec import Blobs
-from xce.model.units import format_time, parse_duration
+from xce.model.units import format_time, now_ms, parse_duration
 from xce.net.link import Link
 from xce.protocol import requests
 from xce.state import queues, restoration, views
@@ -40,7 +43,8 @@ class Service:
         self.output, self.examiner, self.doubt = OutputRelay(primary), examiner, primary.doubt
         self._primary, self._state, self._history = primary, primary.state, primary.history
         self._home, self._address, self._membership = home, address, membership
-        self._filter = SubmitFilter()
+        self._filter, self.inquiries = SubmitFilter(), Inquiries(primary)
+        self._unix_groups = UnixGroups()
 
     async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.Write):
@@ -58,14 +62,18 @@ class Service:
                 return await self._wait(records, request)
             case requests.Story():
                 return await self._story(records, request)
+            case requests.Why():
+                job, chosen = records.find(request.job)
+                asked = await self.inquiries.ask(job.id) if "PEND" in views.counts(self._state, job, chosen) else {}
+                return {"explanation": None, "problem": None, "counts": views.counts(self._state, job, chosen)} | asked
             case requests.Output():
                 return await self.output.relay(*_one_element(records, request.job), request, client)
             case requests.Status():
                 return self._status()
             case requests.Hosts():
-                return views.hosts(self._state)
+                return views.hosts(self._state, now_ms())
             case requests.Queues():
-                return views.queues(self._state)
+                return views.queues(self._state, now_ms())
             case requests.Resources():
                 return views.resources(self._state)
             case requests.ShowConfig():
@@ -89,6 +97,10 @@ class Service:
         return Records(self._state, jobs, blobs)
 
     async def _write(self, request: requests.WriteRequest, caller: Caller, client: Link[Any]) -> object:
+        if isinstance(request, requests.Submit) and any(
+            each.unix_groups for each in self._state.config.groups.values()
+        ):
+            caller = replace(caller, unix_groups=await self._unix_groups.of(caller.user))
         await self._primary.wait_for_room()
         records = await self._recall(request)
         access.authorise(records, caller, request)

@@ -13,7 +13,7 @@ from xce.model import limits
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.facts import Modified, Submitted
 from xce.model.job import all_elements
-from xce.model.resources import BUILT_IN, MEMORY, SLOTS
+from xce.model.resources import BUILT_IN, GPUS, MEMORY, SLOTS
 from xce.model.spec import Blobs, Command, JobSpec
 from xce.protocol.daemons import Text
 from xce.protocol.requests import Amount, Options, Positive, Priority
@@ -33,6 +33,8 @@ class Edits(Struct, frozen=True):
 
     name: Text | UnsetType = UNSET
     queue: Text | UnsetType = UNSET
+    project: Text | UnsetType = UNSET
+    select: Text | UnsetType = UNSET
     priority: Priority | UnsetType = UNSET
     cpus: Positive | UnsetType = UNSET
     memory_bytes: Amount | UnsetType | None = UNSET
@@ -46,6 +48,8 @@ class Edits(Struct, frozen=True):
         return Options(
             name=self.name,
             queue=self.queue,
+            project=self.project,
+            select=self.select,
             priority=self.priority,
             time_limit=round(limit * 1000) if isinstance(limit, float) else limit,
             resources=self.resources | {name: amount for name, amount in amounts.items() if amount is not UNSET},
@@ -118,7 +122,11 @@ def _describe(
         "caller": caller.user,
         "name": spec.name,
         "queue": spec.queue,
+        "project": spec.project,
+        "select": spec.select,
         "priority": spec.priority,
+        "host_count": spec.hosts,
+        "gpus": spec.needs.get(GPUS, 0),
         "cpus": spec.needs[SLOTS],
         "memory_bytes": spec.needs.get(MEMORY),
         "time_limit_seconds": None if spec.time_limit is None else spec.time_limit / 1000,

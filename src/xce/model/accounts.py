@@ -21,7 +21,7 @@ def _step_factor() -> int:
     return factor
 
 
-_FACTORS = [(_step_factor() ** steps << _BITS) >> _BITS * steps for steps in range(_STEPS)]
+_FACTORS: list[int] = [(_step_factor() ** steps << _BITS) >> _BITS * steps for steps in range(_STEPS)]
 
 
 class Account(Struct, array_like=True, gc=False):

@@ -129,7 +129,9 @@ class Run(Struct, array_like=True, gc=False):
     def expected_end(self) -> int | None:
         if self.spec is None or self.spec.time_limit is None or self.paused_since is not None:
             return None
-        return None if self.standing is Standing.GIVEN_UP else self.dispatched_at + self.paused_for + self.spec.time_limit
+        return (
+            None if self.standing is Standing.GIVEN_UP else self.dispatched_at + self.paused_for + self.spec.time_limit
+        )
 
 
 class Ending(Struct, array_like=True, frozen=True, gc=False):

@@ -98,7 +98,8 @@ class Config(Struct, frozen=True):
         Literal["easy", "fcfs"], Meta(description="With easy, a job may pass one that waits if it does not delay it.")
     ] = "easy"
     placement: Annotated[
-        Literal["pack", "spread"], Meta(description="Whether a job goes to the host with the fewest or most free slots.")
+        Literal["pack", "spread"],
+        Meta(description="Whether a job goes to the host with the fewest or most free slots."),
     ] = "pack"
     time_zone: Annotated[Word, Meta(description="Of run windows and reservations, such as Europe/Oslo.")] = "UTC"
     releasable: Annotated[Names, Meta(description="Resources that a preempted job frees while suspended.")] = ()

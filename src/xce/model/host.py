@@ -66,4 +66,6 @@ class Host(Struct, array_like=True, gc=False):
     def flags(self) -> list[str]:
         flags = [] if self.contact is Contact.READY else [self.contact.value]
         closed = self.closed is not None or self.unhealthy is not None
-        return flags + ["CLOSED"] * closed + ["LOCKEDU"] * (self.locked is not None) + ["BUSY"] * (self.busy is not None)
+        return (
+            flags + ["CLOSED"] * closed + ["LOCKEDU"] * (self.locked is not None) + ["BUSY"] * (self.busy is not None)
+        )

@@ -25,7 +25,9 @@ def status(window: Window, zone: str, now: int) -> tuple[bool, int | None]:
     second = moment.weekday() * _DAY + moment.hour * 3600 + moment.minute * 60 + moment.second
     passed = bisect_right(edges, second)
     following = [*edges[passed:], *(edge + _WEEK for edge in edges)]
-    change = next(edge for edge in following if following.count(edge) == 1)  # one that spans Sunday midnight has no edge
+    change = next(
+        edge for edge in following if following.count(edge) == 1
+    )  # one that spans Sunday midnight has no edge
     at = (moment + timedelta(seconds=change - second)).replace(fold=moment.fold)
     return passed % 2 == 1, max(int(at.timestamp()), now // 1000 + 1) * 1000
 

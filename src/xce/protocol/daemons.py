@@ -6,9 +6,9 @@ from typing import Annotated, TypeVar
 from msgspec import Meta, Struct
 
 from xce.model import limits, version
-from xce.model.attempt import Attempt, Finding
+from xce.model.attempt import Attempt, Finding, Preemption
 from xce.model.config import Config
-from xce.model.facts import Dispatch, Entry
+from xce.model.facts import Entry, Order
 from xce.model.host import Containment, HostInfo
 from xce.model.resources import Allocation, Amounts
 from xce.model.spec import JobSpec
@@ -155,6 +155,7 @@ class Steer(Message, frozen=True):
     stop: bool
     suspended: bool
     time_limit: int | None
+    preemption: Preemption | None = None
 
 
 class Signal(Message, frozen=True):
@@ -271,8 +272,18 @@ class CaughtUp(Message, frozen=True):
     pass
 
 
+class Explain(Message, frozen=True):
+    token: int
+    job: int
+
+
+class Explained(Message, frozen=True):
+    token: int
+    explanation: bytes | None  # only the command that asked decodes it. None if the job no longer waits.
+
+
 class Decisions(Message, frozen=True):
-    decisions: tuple[Dispatch, ...]
+    decisions: tuple[Order, ...]
 
 
 ToController = (
@@ -294,6 +305,7 @@ ToController = (
     | OutputEnd
     | Subscribe
     | Decisions
+    | Explained
 )
 ToWorker = (
     Heartbeat
@@ -313,4 +325,6 @@ ToWorker = (
     | Examine
     | Vitals
 )
-ToScheduler = Controllers | Examine | Refused | Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp
+ToScheduler = (
+    Controllers | Explain | Examine | Refused | Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp
+)

@@ -53,8 +53,14 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     cwd: Path | UnsetType = UNSET
     output: Path | UnsetType = UNSET
     error: Path | UnsetType = UNSET
+    project: Annotated[str, Meta(max_length=256)] | UnsetType = UNSET
+    hosts: Annotated[int, Meta(ge=1, le=limits.HOSTS_PER_JOB)] | UnsetType = UNSET
+    select: Text | UnsetType = UNSET
+    exclusive: bool | UnsetType = UNSET
+    retry_mem: Annotated[int, Meta(ge=0, le=10_000)] | UnsetType = UNSET
+    requeue_on: Annotated[tuple[Annotated[int, Meta(ge=1, le=255)], ...], Meta(max_length=255)] | UnsetType = UNSET
     hold: bool = False
-    resources: dict[Text, Amount] = {}  # slots and mem too
+    resources: dict[Text, Amount] = {}  # slots, mem, gpus and gpus:TYPE too
     after: tuple[Dependency, ...] = ()
     environment: tuple[bytes, ...] = ()  # NAME=value; the last of a name counts
     items: bytes | None = None  # separated by NUL
@@ -159,6 +165,12 @@ class Story(_Request, frozen=True):
     after: Amount = 0  # the cursor of the last event that was read
 
 
+class Why(_Request, frozen=True):
+    """The count of elements by state, and if any is pending, the scheduler's explanation."""
+
+    job: JobRef
+
+
 class Output(_Request, frozen=True):
     """One attempt's output: a series of chunks, then a result."""
 
@@ -213,6 +225,7 @@ Request = (
     | ListJobs
     | Wait
     | Story
+    | Why
     | Output
     | Status
     | Hosts

@@ -1,114 +1,158 @@
-"""Where a job goes: the first host, by name, on which it fits. And, by the same test, why it goes nowhere."""
+"""Where a job goes. And, by the same tests, why it goes nowhere."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from xce.model.job import Job
-from xce.model.resources import SLOTS, Allocation, Amounts, Share, fits
-from xce.scheduler.books import Books
-from xce.scheduler.decisions import HostsShort, NoOpenHost, SharedShort, Shortage
-from xce.state.cluster import State
-
-Lack = SharedShort | HostsShort | NoOpenHost
-
-
-class OpenHosts:
-    """The hosts that take jobs, by name. A worker without root takes only its own user's."""
-
-    def __init__(self, state: State) -> None:
-        hosts = sorted((name, host.info) for name, host in state.hosts.items() if host.takes_jobs)
-        owners = {None, *(info.only_uid for _, info in hosts)}
-        self.by_owner = {uid: [name for name, info in hosts if info.only_uid in (None, uid)] for uid in owners}
-
-    def owner(self, job: Job) -> int | None:
-        """None stands for every user who has no worker of their own."""
-        return job.spec.uid if job.spec.uid in self.by_owner else None
+from xce.model.resources import GPUS, Allocation, Amounts, Share, fits
+from xce.model.spec import JobSpec
+from xce.scheduler.decisions import (
+    FewHosts,
+    HostsShort,
+    Lack,
+    NoOpenHost,
+    Obstacle,
+    SharedShort,
+    Shortage,
+    Veto,
+    distance,
+    shortages,
+)
+from xce.scheduler.occupancy import Occupancy
+from xce.scheduler.open_hosts import Hosts, OpenHosts
+from xce.scheduler.policies import gpus, limits, reservations, resumption
+from xce.scheduler.policies.backfill import Promise
+from xce.scheduler.policies.placement import need_on
+from xce.scheduler.terms import Terms
 
 
 class Allocator:
-    """Serves one round, with the open hosts that will run its callers' jobs.
+    """Serves one round. `promises` are those made to jobs ahead of the one in question."""
 
-    Within a round the books only fill, so a host that was too full for a need stays so.
-    """
+    def __init__(self, hosts: OpenHosts, shared_capacity: Amounts, occupancy: Occupancy, now: int) -> None:
+        self.hosts, self.shared_capacity, self.occupancy, self.now = hosts, shared_capacity, occupancy, now
+        self.claims = resumption.Claims()
+        self._books = occupancy.books
 
-    def __init__(self, state: State, books: Books, hosts: list[str]) -> None:
-        self._state, self._books = state, books
-        self._open_hosts = hosts
-        self._hosts = [name for name in hosts if self._fits({SLOTS: 1}, name)]
-        self._too_full: dict[tuple[tuple[str, int], ...], int] = {}
+    def ends(self, spec: JobSpec) -> int | None:
+        return None if spec.time_limit is None else self.now + spec.time_limit
 
-    def place(self, job: Job) -> Allocation | None:
-        spec = job.spec
-        if not fits(spec.shared, self._state.config.shared_resources, self._books.shared):
+    def place(
+        self, spec: JobSpec, terms: Terms, promises: Sequence[Promise], shuns: Sequence[str] = ()
+    ) -> Allocation | None:
+        if spec.shared and (
+            not fits(spec.shared, self.shared_capacity, self._books.shared) or self.shared_veto(spec, terms, promises)
+        ):
             return None
-        first = self._first_fit(spec.needs)
-        if first == len(self._hosts):
+        allowed = self.hosts.allowed(spec)
+        shares: list[Share] = []
+        shunned: list[Share] = []
+        for host in self.occupancy.free.hosts_with(spec):
+            if host in allowed and (share := self._share(spec, host)) and not self.veto(spec, terms, share, promises):
+                (shunned if host in shuns else shares).append(share)
+                if len(shares) == spec.hosts:
+                    break
+        if len(shares) + len(shunned) < spec.hosts:
             return None
-        host = self._hosts[first]
-        if host in job.faulty_hosts:
-            others = (name for name in self._hosts[first:] if name not in job.faulty_hosts)
-            host = next((name for name in others if self._fits(spec.needs, name)), host)
-        return Allocation((Share(host, spec.needs),), spec.shared)
+        allocation = Allocation(tuple(shares + shunned)[: spec.hosts], spec.shared)
+        return None if terms.caps and self.breach(terms, allocation) else allocation
 
-    def obstacles(self, job: Job) -> Iterator[Lack]:
-        """All that `place` would refuse the job for."""
-        spec = job.spec
-        if shortages := self._shared_shortages(spec.shared):
-            yield SharedShort(shortages)
-        if not self._open_hosts:
-            yield NoOpenHost(len(self._state.hosts))
-        elif self._first_fit(spec.needs) == len(self._hosts):
-            nearest = min(self._open_hosts, key=lambda name: _distance(self._host_shortages(spec.needs, name)))
-            yield HostsShort(len(self._open_hosts), nearest, self._host_shortages(spec.needs, nearest))
-
-    def stands(self, job: Job, said: Lack) -> bool:
-        """Whether what was said of a job that cannot be placed is still so. Unlike `obstacles`, it ranks no hosts."""
-        if isinstance(said, NoOpenHost):
-            return not self._open_hosts
-        if isinstance(said, SharedShort):
-            capacity, used = self._state.config.shared_resources, self._books.shared
-        else:
-            host = self._state.hosts.get(said.nearest)
-            if host is None or not host.takes_jobs or self._first_fit(job.spec.needs) < len(self._hosts):
-                return False
-            capacity, used = host.info.capacity, self._books.hosts.get(host.name, {})
-        return not any(fits({each.resource: each.need}, capacity, used) for each in said.shortages)
-
-    def restate(self, job: Job, standing: Lack) -> Lack:
-        """The same obstacle, in the numbers of this round."""
-        if isinstance(standing, NoOpenHost):
-            return NoOpenHost(len(self._state.hosts))
-        if isinstance(standing, SharedShort):
-            return SharedShort(self._shared_shortages(job.spec.shared))
-        shortages = self._host_shortages(job.spec.needs, standing.nearest)
-        return HostsShort(len(self._open_hosts), standing.nearest, shortages)
-
-    def _first_fit(self, need: Amounts) -> int:
-        key = tuple(need.items())
-        first = self._too_full.get(key, 0)
-        while first < len(self._hosts) and not self._fits(need, self._hosts[first]):
-            first += 1
-        self._too_full[key] = first
-        return first
+    def _share(self, spec: JobSpec, host: str) -> Share | None:
+        need = need_on(spec, self.hosts.capacity[host])
+        if not self._fits(need, host):
+            return None
+        if GPUS in need:
+            return gpus.assign(host, need, self.hosts.known[host].info.gpus, self.occupancy.devices.get(host, ()))
+        return Share(host, need)
 
     def _fits(self, need: Amounts, host: str) -> bool:
-        return fits(need, self._state.hosts[host].info.capacity, self._books.hosts.get(host, {}))
+        return fits(need, self.hosts.capacity[host], self._books.hosts.get(host, {}))
 
-    def _host_shortages(self, need: Amounts, host: str) -> tuple[Shortage, ...]:
-        return _shortages(need, self._state.hosts[host].info.capacity, self._books.hosts.get(host, {}))
+    def breach(self, terms: Terms, allocation: Allocation) -> Veto | None:
+        return next(limits.breaches(terms.caps, allocation, self.occupancy.tallies), None)
 
-    def _shared_shortages(self, need: Amounts) -> tuple[Shortage, ...]:
-        return _shortages(need, self._state.config.shared_resources, self._books.shared)
+    def veto(self, spec: JobSpec, terms: Terms, share: Share, promises: Sequence[Promise]) -> Veto | None:
+        host, ends = share.host, self.ends(spec)
+        if terms.kept_from and (reserved := reservations.on_host(terms.kept_from, host, self.now, ends)):
+            return reserved
+        if terms.caps and (breach := self.breach(terms, Allocation((share,), spec.shared))):
+            return breach
+        if self.claims.by_place:
+            capacity, used = self.hosts.capacity[host], self._books.hosts.get(host, {})
+            if kept := self.claims.refuse(terms.queue, host, share.amounts, capacity, used):
+                return kept
+        for promise in promises:
+            if promised := promise.refuses(host, share.amounts, ends):
+                return promised
+        return None
 
+    def shared_veto(self, spec: JobSpec, terms: Terms, promises: Sequence[Promise]) -> Veto | None:
+        need, capacity, ends = spec.shared, self.shared_capacity, self.ends(spec)
+        return (
+            reservations.on_shared(terms.kept_from, need, capacity, self.occupancy.tallies, self.now, ends)
+            or self.claims.refuse(terms.queue, None, need, capacity, self._books.shared)
+            or next(filter(None, (promise.refuses(None, need, ends) for promise in promises)), None)
+        )
 
-def _shortages(need: Amounts, capacity: Amounts, used: Amounts) -> tuple[Shortage, ...]:
-    return tuple(
-        Shortage(name, amount, used.get(name, 0), capacity.get(name, 0))
-        for name, amount in sorted(need.items())
-        if not fits({name: amount}, capacity, used)
-    )
+    def prospects(self, spec: JobSpec, terms: Terms) -> Hosts | None:
+        """The hosts that it lacks only room on. None if no room that comes free could let it start."""
+        hosts = self.hosts.large_enough(spec)
+        if terms.kept_from or terms.caps or self.claims.by_place:
+            if spec.shared and self.shared_veto(spec, terms, ()):
+                return None
+            shares = (Share(host, need_on(spec, capacity)) for host, capacity in hosts.items())
+            hosts = {share.host: hosts[share.host] for share in shares if not self.veto(spec, terms, share, ())}
+        return hosts if len(hosts) >= spec.hosts and fits(spec.shared, self.shared_capacity, {}) else None
 
+    def obstacles(self, spec: JobSpec, terms: Terms, promises: Sequence[Promise]) -> Iterator[Obstacle]:
+        """All that `place` would refuse the job for."""
+        if short := shortages(spec.shared, self.shared_capacity, self._books.shared):
+            yield SharedShort(short)
+        elif spec.shared and (veto := self.shared_veto(spec, terms, promises)):
+            yield veto
+        serving, allowed = self.hosts.serving(spec), self.hosts.allowed(spec)
+        if not serving:
+            yield NoOpenHost(len(self.hosts.known))
+            return
+        if len(allowed) < spec.hosts:
+            yield FewHosts(spec.hosts, len(allowed), len(serving))
+            return
+        hosts = (host for host in self.occupancy.free.hosts_with(spec) if host in allowed)
+        shares = [share for host in hosts if (share := self._share(spec, host))]
+        vetoes = [self.veto(spec, terms, share, promises) for share in shares]
+        good = [share for share, veto in zip(shares, vetoes, strict=True) if veto is None]
+        if len(good) >= spec.hosts:
+            if breach := self.breach(terms, Allocation(tuple(good[: spec.hosts]), spec.shared)):
+                yield breach
+            return
+        if len(shares) < spec.hosts:
+            fitting = {share.host for share in shares}
+            others = (host for host in allowed if host not in fitting)
+            nearest = min(others, key=lambda host: distance(self._shortages(spec, host)))
+            yield HostsShort(len(allowed), nearest, self._shortages(spec, nearest), spec.hosts, len(shares))
+        yield from {type(veto): veto for veto in reversed(vetoes) if veto}.values()
 
-def _distance(shortages: tuple[Shortage, ...]) -> tuple[bool, int]:
-    """A host that could never fit the job is the farthest. Otherwise: the thousandths of each need that are missing."""
-    missing = sum((each.used + each.need - each.total) * 1000 // max(each.need, 1) for each in shortages)
-    return any(each.need > each.total for each in shortages), missing
+    def stands(self, spec: JobSpec, said: Lack) -> bool:
+        """Whether what was said of a job that cannot be placed is still so. Unlike `obstacles`, it ranks no hosts."""
+        if isinstance(said, NoOpenHost):
+            return not self.hosts.serving(spec)
+        if isinstance(said, SharedShort):
+            capacity, used = self.shared_capacity, self._books.shared
+        else:
+            allowed = self.hosts.allowed(spec)
+            hosts = (host for host in self.occupancy.free.hosts_with(spec) if host in allowed)
+            if said.nearest not in allowed or sum(bool(self._share(spec, host)) for host in hosts) >= spec.hosts:
+                return False
+            capacity, used = allowed[said.nearest], self._books.hosts.get(said.nearest, {})
+        return not any(fits({each.resource: each.need}, capacity, used) for each in said.shortages)
+
+    def restate(self, spec: JobSpec, standing: Lack) -> Lack:
+        """The same obstacle, in the numbers of this round."""
+        if isinstance(standing, NoOpenHost):
+            return NoOpenHost(len(self.hosts.known))
+        if isinstance(standing, SharedShort):
+            return SharedShort(shortages(spec.shared, self.shared_capacity, self._books.shared))
+        short = self._shortages(spec, standing.nearest)
+        return HostsShort(len(self.hosts.allowed(spec)), standing.nearest, short, spec.hosts, standing.fitting)
+
+    def _shortages(self, spec: JobSpec, host: str) -> tuple[Shortage, ...]:
+        capacity = self.hosts.capacity[host]
+        return shortages(need_on(spec, capacity), capacity, self._books.hosts.get(host, {}))

@@ -4,41 +4,33 @@ A round is a function of the time, the events and the `Memory`. Everything else 
 again from those, and nothing reads a clock or depends on hash order. That is what makes a recording replay exactly.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable
 from typing import Self
 
 from msgspec import Struct
-from sortedcontainers import SortedSet
 
-from xce.model.attempt import Attempt
-from xce.model.conditions import leaves
-from xce.model.facts import Dispatch, Entry
-from xce.model.job import Job
-from xce.model.resources import Allocation, Amounts
+from xce.model.attempt import Attempt, Preemption, Run
+from xce.model.facts import Dispatch, Entry, Order, Preempt, Resume
+from xce.model.resources import SLOTS, Amounts
 from xce.protocol.daemons import Usage, UsageChanged
-from xce.scheduler.allocator import Allocator, Lack, OpenHosts
 from xce.scheduler.books import Books
-from xce.scheduler.decisions import (
-    ArrayCap,
-    Backlog,
-    Decision,
-    Dependency,
-    NotBefore,
-    Obstacle,
-    OwnObstacle,
-    Pend,
-    QueuePaused,
-    Restoring,
-)
-from xce.scheduler.picker import Picker, Shape, shape_of
+from xce.scheduler.decisions import Backlog, Decision, Pend, QueuePaused, Restoring, Stoppage
+from xce.scheduler.occupancy import Holder
+from xce.scheduler.pending import Pending
+from xce.scheduler.planner import Planner
+from xce.scheduler.policies import preemption
+from xce.scheduler.round import Evict, Move, Round, Start
+from xce.scheduler.waiting import Waiting
 from xce.state import effects, snapshot
 from xce.state.apply import apply_entry
-from xce.state.cluster import State, shared_holdings
+from xce.state.cluster import State
+from xce.state.preemption import is_in_contact, is_steerable
 
 Event = Entry | UsageChanged
 
 UNCONFIRMED_AT_ONCE = 5000
+
+_STOPPING = Preemption(0, "requeue", None, "none", 0, ())  # a job that is being cancelled will free as much
 
 
 class Memory(Struct):
@@ -48,23 +40,31 @@ class Memory(Struct):
     unconfirmed: list[Dispatch]
     usage: list[Usage]
     waiting: list[Pend]
+    steering: list[Preempt | Resume] = []
 
 
 class Scheduler:
     def __init__(self, state: State) -> None:
         self.state = state
-        self.books = Books()
-        self.picker = Picker(state)
         self.unconfirmed: dict[Attempt, Dispatch] = {}
-        self.claimed: dict[int, set[int]] = {}  # the elements of each job that `unconfirmed` names
+        self.steering: dict[Attempt, Preempt | Resume] = {}  # unconfirmed too
         self.usage: dict[Attempt, Amounts] = {}
-        self.waiting: dict[int, Pend] = {}  # the last that was said of each job that waits
-        self._now = 0
-        self._not_before: SortedSet[tuple[int, int]] = SortedSet()
-        self._changed_jobs = set(state.jobs)
-        self._open_hosts: OpenHosts | None = None
-        for attempt in state.runs:
+        self.pending = Pending(state)
+        self.waiting = Waiting(state, self.pending)
+        self._regrouped = False
+        self._plan_afresh()
+
+    def _plan_afresh(self) -> None:
+        state = self.state
+        self.planner = Planner(state.config, state.hosts, state.accounts, state.unix_groups)
+        self.pending.file_in(self.planner.picker)
+        self._regrouped = False
+        for attempt in (*state.runs, *self.unconfirmed):
             self._post(attempt)
+
+    @property
+    def books(self) -> Books:
+        return self.planner.occupancy.books
 
     def memory(self) -> Memory:
         """It shares its records with the mirror, so encode it before the next round."""
@@ -72,27 +72,33 @@ class Scheduler:
             snapshot.capture(self.state, for_mirror=True),
             list(self.unconfirmed.values()),
             [Usage(attempt, amounts) for attempt, amounts in self.usage.items()],
-            list(self.waiting.values()),
+            list(self.waiting.said.values()),
+            list(self.steering.values()),
         )
 
     @classmethod
     def from_memory(cls, memory: Memory) -> Self:
         scheduler = cls(snapshot.restore(memory.mirror))
-        for decision in memory.unconfirmed:
-            scheduler.claim(decision)
+        for order in (*memory.unconfirmed, *memory.steering):
+            scheduler.claim(order)
         scheduler.observe([UsageChanged(tuple(memory.usage))])
-        scheduler.remember(memory.waiting)
+        scheduler.waiting.remember(memory.waiting)
         return scheduler
+
+    @property
+    def unanswered(self) -> list[Order]:
+        return [*self.unconfirmed.values(), *self.steering.values()]
 
     @property
     def next_alarm(self) -> int | None:
         """When a round is due even if nothing happens."""
-        return self._not_before[0][0] if self._not_before else None
+        alarms = self.pending.next_begin, self.planner.next_change(self.pending.now)
+        return min((at for at in alarms if at is not None), default=None)
 
     def round(self, now: int, events: Iterable[Event]) -> list[Decision]:
         self.observe(events)
         decisions = self.decide(now)
-        self.remember(decisions)
+        self.waiting.remember(decisions)
         return decisions
 
     def observe(self, events: Iterable[Event]) -> effects.Effects:
@@ -112,171 +118,108 @@ class Scheduler:
     def _follow(self, effect: effects.Effect) -> None:
         match effect:
             case effects.JobEvent(job):
-                self._changed_jobs.add(job)
+                self.pending.changed.add(job)
             case effects.Dispatched(run):
                 self.retire(run.attempt)
             case effects.Declined(attempt):
                 self.retire(attempt)
             case effects.HoldingsChanged(attempt):
                 self._post(attempt)
-            case effects.HostChanged():
-                self._open_hosts = None
+            case effects.Steered(run):
+                self._post(run.attempt)
+            case effects.OrderJudged(order):
+                self.retract(order)
+            case effects.HostChanged(host) | effects.HostDescribed(host):
+                self.planner.hosts_changed()
+                for attempt in self.state.host_runs.get(host, ()):
+                    self._post(attempt)
+            case effects.GroupsChanged(user):
+                self._regrouped |= self.planner.rules.knows(user)
+
+    def begin_round(self, now: int) -> Round:
+        if self._regrouped or self.planner.config is not self.state.config:
+            self._plan_afresh()
+        self.pending.refile(now)
+        return Round(self.planner, self.state.shared_capacity, now, self._stoppage)
 
     def decide(self, now: int) -> list[Decision]:
-        changed = self.refile(now)
-        allocator_for = self._allocators()
-        decisions: list[Decision] = []
-        blocked = [job for job in self.picker.pick() if not self._dispatch(job, allocator_for(job), decisions)]
-        decisions += self._explain(blocked, changed | self._changed_jobs, allocator_for)
+        with self.begin_round(now) as this_round:
+            decisions: list[Decision] = []
+            for move in this_round.moves():
+                decisions.append(order := self._order(move, now))
+                self.claim(order)
+            decisions += self.waiting.explain(this_round)
         return decisions
 
-    def remember(self, decisions: Iterable[Decision]) -> None:
-        for decision in decisions:
-            if isinstance(decision, Pend):
-                self.waiting[decision.job] = decision
-            elif (number := decision.attempt.job) in self.waiting:
-                job = self.state.jobs.get(number)
-                if job is None or not self._waits(job):
-                    del self.waiting[number]  # so that after a refusal its wait is explained afresh
+    def _order(self, move: Move, now: int) -> Order:
+        if isinstance(move, Start):
+            job = self.state.jobs[move.demand.job]
+            attempt = job.next_attempt(self.pending.next_element(move.demand), self.state.generation)
+            return Dispatch(attempt, job.revision, self.state.position, move.allocation, now)
+        holder = move.holder
+        if isinstance(move, Evict):
+            order = move.preemption
+            return Preempt(holder.attempt, holder.allocation, order.how, order.for_job, order.number)
+        return Resume(holder.attempt, holder.allocation, holder.preemptions)
 
-    def refile(self, now: int) -> set[int]:
-        """Brings the picker up to date, and returns the jobs that had changed."""
-        changed, self._changed_jobs = self._changed_jobs, set()
-        if now < self._now:
-            changed.update(self.state.jobs)  # the clock was set back, maybe to before a job's --begin
-        self._now = now
-        while self._not_before and self._not_before[0][0] <= now:
-            changed.add(self._not_before.pop(0)[1])
-        for number in changed:
-            job = self.state.jobs.get(number)
-            if job is None or not self._waits(job):
-                self.picker.withdraw(number)
-                self.waiting.pop(number, None)
-            elif obstacle := self._own_obstacle(job):
-                self.picker.withdraw(number)
-                if isinstance(obstacle, NotBefore):
-                    self._not_before.add((obstacle.at, number))
-            else:
-                self.picker.offer(job)
-        return changed
-
-    def _allocators(self) -> Callable[[Job], Allocator]:
-        hosts = self._open_hosts = self._open_hosts or OpenHosts(self.state)
-        for_owner = cache(lambda owner: Allocator(self.state, self.books, hosts.by_owner[owner]))
-        return lambda job: for_owner(hosts.owner(job))
-
-    def _dispatch(self, job: Job, allocator: Allocator, decisions: list[Decision]) -> bool:
-        """Places what it can of the job, and returns whether the picker is done with it."""
-        state, claimed = self.state, self.claimed.get(job.id, ())
-        for index in (index for index in job.pending if index not in claimed):
-            if self._stoppage(job) or (allocation := allocator.place(job)) is None:
-                break
-            decision = Dispatch(job.next_attempt(index, state.generation), job.revision, state.position, allocation)
-            self.claim(decision)
-            decisions.append(decision)
-            if not self._waits(job) or self._at_cap(job):
-                self.picker.withdraw(job.id)
-                return True
-        return False
-
-    def _explain(
-        self, blocked: list[Job], changed: set[int], allocator_for: Callable[[Job], Allocator]
-    ) -> Iterator[Pend]:
-        """PEND for the first of each shape when its obstacle is another, and for any other job when it starts to wait.
-
-        A job further back waits for the same as the first, so nothing is spent on it until it changes.
-        """
-        by_shape: dict[Shape, Obstacle] = {}
-        obstacle: Obstacle | None
-        for job in blocked:
-            changed.discard(job.id)
-            obstacle, allocator = self._last_said(job), allocator_for(job)
-            if obstacle is None or not self._stands(job, obstacle, allocator):
-                obstacle = next(self._shape_obstacles(job, allocator))
-                yield Pend(job.id, job.revision, obstacle)
-            by_shape[shape_of(job)] = obstacle
-        for number in sorted(changed):
-            other = self.state.jobs.get(number)
-            if other is None or not self._waits(other):
-                continue
-            said = self._last_said(other)
-            if own := self._own_obstacle(other):
-                if type(own) is not type(said):
-                    yield Pend(number, other.revision, own)
-            elif said is None or isinstance(said, OwnObstacle):
-                obstacle = by_shape[shape_of(other)]
-                if isinstance(obstacle, Lack):
-                    obstacle = allocator_for(other).restate(other, obstacle)
-                yield Pend(number, other.revision, obstacle)
-
-    def _last_said(self, job: Job) -> Obstacle | None:
-        last = self.waiting.get(job.id)
-        return last.obstacle if last and last.revision == job.revision else None
-
-    def _stands(self, job: Job, said: Obstacle, allocator: Allocator) -> bool:
-        if isinstance(said, Lack):
-            return not isinstance(self._stoppage(job), QueuePaused | Restoring) and allocator.stands(job, said)
-        return type(said) is type(self._stoppage(job))
-
-    def obstacles(self, job: Job) -> list[Obstacle]:
-        """All that keeps the job's next element from being dispatched, as of the last round."""
-        return [*self._own_obstacles(job), *self._shape_obstacles(job, self._allocators()(job))]
-
-    def _own_obstacle(self, job: Job) -> OwnObstacle | None:
-        return next(self._own_obstacles(job), None)
-
-    def _own_obstacles(self, job: Job) -> Iterator[OwnObstacle]:
-        if job.waiting_on is not None:
-            awaited = {leaf.job for leaf in leaves(job.waiting_on)}
-            yield Dependency(min(awaited, default=0), len(awaited))
-        if job.spec.begin is not None and job.spec.begin > self._now:
-            yield NotBefore(job.spec.begin)
-        if self._at_cap(job):
-            yield ArrayCap(job.spec.max_running or 0)
-
-    def _shape_obstacles(self, job: Job, allocator: Allocator) -> Iterator[Obstacle]:
-        if stoppage := self._stoppage(job):
-            yield stoppage
-        yield from allocator.obstacles(job)
-
-    def _stoppage(self, job: Job) -> QueuePaused | Restoring | Backlog | None:
-        """What stops the job before the allocator is asked."""
-        if job.spec.queue in self.state.paused_queues:
-            return QueuePaused(job.spec.queue)
+    def _stoppage(self, queue: str) -> Stoppage | None:
+        if queue in self.state.paused_queues:
+            return QueuePaused(queue)
         if self.state.awaited_hosts:
             return Restoring(len(self.state.awaited_hosts))
         return Backlog(len(self.unconfirmed)) if len(self.unconfirmed) >= UNCONFIRMED_AT_ONCE else None
 
-    def _waits(self, job: Job) -> bool:
-        """Whether it has a pending element that no decision names."""
-        claimed = self.claimed.get(job.id, ())
-        return job.pending.size > len(claimed) or (job.pending.size > 0 and any(i not in claimed for i in job.pending))
-
-    def _at_cap(self, job: Job) -> bool:
-        cap = job.spec.max_running
-        return cap is not None and len(job.running) + len(self.claimed.get(job.id, ())) >= cap
-
-    def claim(self, decision: Dispatch) -> None:
+    def claim(self, order: Order) -> None:
         """A job counts as running from its decision."""
-        attempt = decision.attempt
-        self.unconfirmed[attempt] = decision
-        self.claimed.setdefault(attempt.job, set()).add(attempt.index)
-        self._changed_jobs.add(attempt.job)
-        self._post(attempt)
+        if isinstance(order, Dispatch):
+            self.unconfirmed[order.attempt] = order
+            self.pending.claim(order.attempt)
+        else:
+            self.steering[order.attempt] = order
+        self._post(order.attempt)
 
     def retire(self, attempt: Attempt) -> None:
-        """The decision was answered, so the mirror alone now says what the attempt holds."""
+        """The dispatch was answered, so the mirror alone now says what the attempt holds."""
         if self.unconfirmed.pop(attempt, None):
-            self.claimed[attempt.job].remove(attempt.index)
-            if not self.claimed[attempt.job]:
-                del self.claimed[attempt.job]
-            self._changed_jobs.add(attempt.job)
+            self.pending.unclaim(attempt)
         self._post(attempt)
 
+    def retract(self, order: Order) -> None:
+        """Likewise, for any decision."""
+        if isinstance(order, Dispatch):
+            self.retire(order.attempt)
+            return
+        if self.steering.get(order.attempt) == order:
+            del self.steering[order.attempt]
+        self._post(order.attempt)
+
     def _post(self, attempt: Attempt) -> None:
+        occupancy = self.planner.occupancy
         if run := self.state.runs.get(attempt):
-            self.books.set(attempt, Allocation(run.allocation.shares, shared_holdings(run)), self.usage.get(attempt))
+            occupancy.set(self._holder(run))
+            return
+        self.usage.pop(attempt, None)
+        if decision := self.unconfirmed.get(attempt):
+            job = self.state.jobs.get(attempt.job)
+            spec = job.spec if job else None
+            limit = spec.time_limit if spec else None
+            occupancy.set(Holder(attempt, spec, decision.allocation, limit and decision.at + limit))
         else:
-            self.usage.pop(attempt, None)
-            decision = self.unconfirmed.get(attempt)
-            self.books.set(attempt, decision.allocation if decision else None)
+            occupancy.remove(attempt)
+
+    def _holder(self, run: Run) -> Holder:
+        attempt, order = run.attempt, self.steering.get(run.attempt)
+        holder = Holder(attempt, run.spec, run.allocation, run.expected_end, run.dispatched_at)
+        holder.steerable, holder.preemptions = is_steerable(self.state, run), run.preemptions
+        holder.used = self.usage.get(attempt)
+        if isinstance(order, Resume):
+            holder.steerable = False
+            return holder
+        holder.preemption, holder.yielded, holder.holdings = run.preemption, run.yielded, run.holdings
+        if run.yielded and holder.used:
+            holder.used = holder.used | {SLOTS: 0}  # its last reading is from before
+        if run.stop is not None and is_in_contact(self.state, run):
+            holder.steerable, holder.preemption, holder.yielded = True, _STOPPING, False
+        elif order and not run.preemption:
+            holder.preemption = preemption.order_for(self.planner.config, holder, order.for_job)
+        return holder

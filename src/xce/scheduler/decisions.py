@@ -1,12 +1,9 @@
 """What a round decides. Recordings hold these, so a new field goes last and has a default."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-from xce.model.attempt import Attempt
-from xce.model.facts import Dispatch
-from xce.model.resources import Allocation
+from xce.model.facts import Order
+from xce.model.resources import Amounts
 
 
 class _Tagged(Struct, array_like=True, frozen=True, tag=True, gc=False):
@@ -18,6 +15,17 @@ class Shortage(Struct, array_like=True, frozen=True, gc=False):
     need: int
     used: int
     total: int
+
+
+def shortages(need: Amounts, capacity: Amounts, used: Amounts) -> tuple[Shortage, ...]:
+    each = (Shortage(name, amount, used.get(name, 0), capacity.get(name, 0)) for name, amount in sorted(need.items()))
+    return tuple(shortage for shortage in each if shortage.used + shortage.need > shortage.total)
+
+
+def distance(lacks: tuple[Shortage, ...]) -> tuple[bool, int]:
+    """A host that could never fit the job is the farthest. Otherwise: the thousandths of each need that are missing."""
+    missing = sum((each.used + each.need - each.total) * 1000 // max(each.need, 1) for each in lacks)
+    return any(each.need > each.total for each in lacks), missing
 
 
 class Dependency(_Tagged, frozen=True):
@@ -42,11 +50,70 @@ class SharedShort(_Tagged, frozen=True):
 
 
 class HostsShort(_Tagged, frozen=True):
-    """It fits on none of the hosts that take jobs. The shortages are those of the one that comes nearest."""
+    """It fits on too few of the open hosts that it may use. The shortages are the nearest other one's."""
 
     open_hosts: int
     nearest: str
     shortages: tuple[Shortage, ...]
+    wanted: int = 1
+    fitting: int = 0
+
+
+class FewHosts(_Tagged, frozen=True):
+    """Its queue and its --select leave it fewer of the open hosts than it asks for."""
+
+    wanted: int
+    allowed: int
+    open_hosts: int
+
+
+class WindowClosed(_Tagged, frozen=True):
+    queue: str
+    opens: int | None
+
+
+class LimitReached(_Tagged, frozen=True):
+    limit: str
+    whose: str
+    shortages: tuple[Shortage, ...]
+
+
+class LimitAwaited(_Tagged, frozen=True):
+    """An earlier job waits for room under the same limit."""
+
+    limit: str
+    whose: str
+    job: int
+
+
+class Reserved(_Tagged, frozen=True):
+    reservation: str
+    what: str  # a host, or a shared resource
+    start: int
+    end: int
+
+
+class Promised(_Tagged, frozen=True):
+    """It would fit now, but might delay an earlier job."""
+
+    job: int
+    at: int | None
+
+
+class Behind(_Tagged, frozen=True):
+    """Under FCFS, an earlier job waits."""
+
+    job: int
+
+
+class KeptForSuspended(_Tagged, frozen=True):
+    job: int
+
+
+class Preempting(_Tagged, frozen=True):
+    """Room is being made for it."""
+
+    hosts: tuple[str, ...]
 
 
 class NoOpenHost(_Tagged, frozen=True):
@@ -64,7 +131,10 @@ class Restoring(_Tagged, frozen=True):
 
 
 OwnObstacle = Dependency | NotBefore | ArrayCap  # these keep a job from the picker; the others stop its whole shape
-Obstacle = OwnObstacle | QueuePaused | SharedShort | HostsShort | NoOpenHost | Backlog | Restoring
+Stoppage = QueuePaused | WindowClosed | Backlog | Restoring
+Lack = SharedShort | HostsShort | NoOpenHost
+Veto = LimitReached | Reserved | Promised | KeptForSuspended  # of a place where the job would fit
+Obstacle = OwnObstacle | Stoppage | Lack | Veto | FewHosts | LimitAwaited | Behind | Preempting
 
 
 class Pend(_Tagged, frozen=True):
@@ -75,13 +145,4 @@ class Pend(_Tagged, frozen=True):
     obstacle: Obstacle
 
 
-class Preempt(_Tagged, frozen=True):
-    """A running attempt must make way for another job."""
-
-    attempt: Attempt
-    allocation: Allocation
-    how: Literal["suspend", "requeue"]
-    for_job: int
-
-
-Decision = Dispatch | Pend | Preempt
+Decision = Order | Pend

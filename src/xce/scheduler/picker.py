@@ -1,72 +1,141 @@
-"""The order in which pending work is offered: queue priority, then job priority, then age.
+"""The order in which pending work is offered: queue priority, fair share, job priority, age.
 
 A user's jobs that ask for the same are one shape. When the first of a shape cannot be placed none of it can,
 so a round costs what it places, not what is queued.
 """
 
 import heapq
-from collections.abc import Iterator
+from bisect import bisect_left, insort
+from collections.abc import Container, Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
-from sortedcontainers import SortedList
+from xce.model.resources import SLOTS
+from xce.model.spec import JobSpec
+from xce.scheduler.policies import fair_share
+from xce.scheduler.terms import Rules, Terms
 
-from xce.model.job import Job
-from xce.state.cluster import State
-
-Shape = tuple[str, int, tuple[tuple[str, int], ...], tuple[tuple[str, int], ...]]  # queue, user, needs, shared
 Rank = tuple[int, int]
+Place = tuple[int, int, int]  # a rank, and which of its job's demands
 
 
-def shape_of(job: Job) -> Shape:
-    return job.spec.queue, job.spec.uid, tuple(job.spec.needs.items()), tuple(job.spec.shared.items())
+def rank(job: int, spec: JobSpec) -> Rank:
+    """The least goes first. The id stands for age."""
+    return -spec.priority, job
 
 
-def rank(job: Job) -> Rank:
-    """Within a queue, the least goes first. The id stands for age."""
-    return -job.spec.priority, job.id
+@dataclass(slots=True, eq=False)
+class Demand:
+    """Elements of one job that ask for the same, and may all start."""
+
+    job: int
+    spec: JobSpec
+    count: int = 1
+    memory: int = 0  # what they were given after a memory kill
+    shuns: tuple[str, ...] = ()  # hosts that it takes only if there is no other
+    shape: "Shape | None" = None  # while it is in the picker
+
+
+@dataclass(slots=True, eq=False)
+class Shape:
+    key: Hashable
+    spec: JobSpec
+    slots: int
+    terms: Terms
+    line: "Line"
+    waiting: list[tuple[int, int, int, int, Demand]] = field(default_factory=list)  # a heap; see `Picker.withdraw`
+    size: int = 0
+
+    @property
+    def first(self) -> Demand:
+        return self.waiting[0][-1]
+
+    def places(self) -> Iterator[tuple[Place, Demand]]:
+        """In no order."""
+        live = {entry[-1]: entry[:3] for entry in self.waiting if entry[-1].shape is self}
+        return ((place, demand) for demand, place in live.items())
+
+
+Line = list[tuple[int, int, int, Shape]]  # sorted by the place of each shape's first
 
 
 class Picker:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._shapes: dict[Shape, SortedList[tuple[Rank, int]]] = {}
-        self._filed: dict[int, tuple[Shape, Rank, int]] = {}  # with the revision that was filed
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self.shapes: dict[Hashable, Shape] = {}
+        priorities = sorted({queue.priority for queue in rules.config.queues.values()}, reverse=True)
+        self.tiers: dict[int, dict[fair_share.Path, Line]] = {priority: {} for priority in priorities}
+        self._offers = 0
 
-    def offer(self, job: Job) -> None:
-        filed = self._filed.get(job.id)
-        if filed is not None and filed[2] == job.revision:
+    def offer(self, demand: Demand, *, alone: bool = False) -> None:
+        """With `alone`, it gets a turn of its own even if an earlier job of its shape is blocked."""
+        spec = demand.spec
+        who = spec.queue, spec.uid, spec.user, spec.project, alone
+        key = (
+            who,
+            spec.time_limit,
+            spec.hosts,
+            spec.select,
+            spec.exclusive,
+            *spec.needs.items(),
+            0,
+            *spec.shared.items(),
+        )
+        shape = self.shapes.get(key)
+        if shape is None:
+            terms = self._rules.terms(spec)
+            line = self.tiers[terms.queue.priority].setdefault(terms.path, [])
+            shape = self.shapes[key] = Shape(key, spec, spec.needs.get(SLOTS, 0), terms, line)
+        self._offers += 1
+        entry = *rank(demand.job, spec), demand.memory, self._offers, demand
+        if not shape.waiting or entry < shape.waiting[0]:
+            self._leave_line(shape)
+            insort(shape.line, (*entry[:3], shape))
+        heapq.heappush(shape.waiting, entry)
+        demand.shape = shape
+        shape.size += 1
+
+    def withdraw(self, demand: Demand) -> None:
+        """An entry that is not the first stays in its heap until it comes up, or until most are such."""
+        shape, demand.shape = demand.shape, None
+        if shape is None:
             return
-        self.withdraw(job.id)
-        shape, place = shape_of(job), rank(job)
-        if shape not in self._shapes:
-            self._shapes[shape] = SortedList()
-        self._shapes[shape].add((place, job.id))
-        self._filed[job.id] = shape, place, job.revision
+        shape.size -= 1
+        waiting = shape.waiting
+        if waiting[0][-1] is demand:
+            self._leave_line(shape)
+            while waiting and waiting[0][-1].shape is not shape:
+                heapq.heappop(waiting)
+            if waiting:
+                insort(shape.line, (*waiting[0][:3], shape))
+                return
+            del self.shapes[shape.key]
+            if not shape.line:
+                del self.tiers[shape.terms.queue.priority][shape.terms.path]
+        elif len(waiting) > 2 * shape.size + 16:
+            waiting[:] = sorted(entry for entry in waiting if entry[-1].shape is shape)
 
-    def withdraw(self, job: int) -> None:
-        if filed := self._filed.pop(job, None):
-            shape, place, _ = filed
-            self._shapes[shape].remove((place, job))
-            if not self._shapes[shape]:
-                del self._shapes[shape]
+    def _leave_line(self, shape: Shape) -> None:
+        if shape.waiting:
+            del shape.line[bisect_left(shape.line, shape.waiting[0][:3])]
 
-    def __contains__(self, job: int) -> bool:
-        return job in self._filed
+    def turns(self, blocked: Container[Shape], standings: fair_share.Standings | None) -> Iterator[Shape]:
+        """A shape has another turn, in its first job's place, until the caller puts it in `blocked`."""
 
-    def ahead_of(self, job: int) -> int:
-        """How many jobs of its shape go first."""
-        shape, place, _ = self._filed[job]
-        return self._shapes[shape].index((place, job))
+        def walk(line: Line) -> Iterator[Shape]:
+            place = 0
+            while place < len(line):
+                shape = line[place][-1]
+                yield shape
+                place += shape in blocked
 
-    def pick(self) -> Iterator[Job]:
-        """Yields jobs in order. One that the caller does not withdraw is blocked, and so is the rest of its shape."""
-        heads = [self._head(shape) for shape in self._shapes]
-        heapq.heapify(heads)
-        while heads:
-            *_, job, shape = heapq.heappop(heads)
-            yield self._state.jobs[job]
-            if job not in self._filed and shape in self._shapes:
-                heapq.heappush(heads, self._head(shape))
+        for lines in self.tiers.values():
+            if standings is not None and len(lines) > 1:
+                yield from fair_share.interleave(dict(lines), walk, standings)
+            elif lines:
+                yield from walk(*lines.values())
 
-    def _head(self, shape: Shape) -> tuple[int, Rank, int, Shape]:
-        place, job = self._shapes[shape][0]
-        return -self._state.config.queues[shape[0]].priority, place, job, shape
+    def first_shapes(self, count: int) -> list[Shape]:
+        """Fair share aside."""
+        merged = chain.from_iterable(heapq.merge(*lines.values()) for lines in self.tiers.values())
+        return [entry[-1] for entry in islice(merged, count)]

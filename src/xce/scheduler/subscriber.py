@@ -3,10 +3,14 @@
 After each `step`, a shell that records stores what `recorder.drain()` gives, and only then sends the messages.
 """
 
-from xce.model.facts import Dispatch, Entry
+from msgspec import msgpack
+
+from xce.model.facts import Entry, Order
 from xce.protocol.daemons import (
     CaughtUp,
     Decisions,
+    Explain,
+    Explained,
     Heartbeat,
     Message,
     SnapshotPart,
@@ -15,6 +19,8 @@ from xce.protocol.daemons import (
     UsageChanged,
 )
 from xce.scheduler.core import Event, Scheduler
+from xce.scheduler.decisions import Pend
+from xce.scheduler.explanation import explain
 from xce.scheduler.recorder import Recorder
 from xce.state import snapshot
 
@@ -28,14 +34,16 @@ class Subscriber:
         self.fault: str | None = None  # what the shell wants `xce status` to say
         self._pid = pid
         self._events: list[Event] = []
+        self._questions: list[Explain] = []  # the controller puts one at a time
         self._parts: list[bytes] = []
         self._outbox: list[Message] = []
         self._attended = self._caught_up = False
         self._next_beat = 0.0
-        self._overdue: list[Dispatch] = []
+        self._overdue: list[Order] = []
 
     def connected(self) -> None:
         self._parts.clear()
+        self._questions.clear()
         self._outbox.clear()
         self._events.clear()  # the feed sends them again
         self._subscribe()
@@ -54,6 +62,8 @@ class Subscriber:
         match message:
             case Entry() | UsageChanged():
                 self._events.append(message)
+            case Explain():
+                self._questions.append(message)
             case SnapshotPart():
                 self._parts.append(message.data)
                 if message.last:
@@ -62,7 +72,7 @@ class Subscriber:
                     self.connected()
             case CaughtUp() if self.scheduler:
                 self._caught_up = True
-                self._overdue, self._next_beat = list(self.scheduler.unconfirmed.values()), 0
+                self._overdue, self._next_beat = self.scheduler.unanswered, 0
 
     def step(self, wall: int, monotonic: float) -> list[Message]:
         """Runs a round on what has arrived, and returns what to send. Call it after each read, and now and then."""
@@ -70,17 +80,27 @@ class Subscriber:
         if scheduler and self._caught_up and not self.recorder.taking_over:
             alarm = scheduler.next_alarm
             due = not self._next_beat or (alarm is not None and alarm <= wall) or self.recorder.wants_round
-            if self._events or due:
+            if self._events or due or self._questions:
                 decided = self.recorder.round(scheduler, wall, self._events)
-                decisions = [decision for decision in decided if isinstance(decision, Dispatch)]
+                decisions = [decision for decision in decided if not isinstance(decision, Pend)]
                 self._events = []
+            self._outbox += (_answer(scheduler, question, wall) for question in self._questions)
+            self._questions.clear()
         if monotonic >= self._next_beat:
             self._next_beat = monotonic + RESEND_AFTER
             self._outbox.append(Heartbeat(fault=self.fault))
             if scheduler and self._caught_up:
-                decisions = [old for old in self._overdue if scheduler.unconfirmed.get(old.attempt) is old] + decisions
-                self._overdue = list(scheduler.unconfirmed.values())
+                earlier, self._overdue = self._overdue, scheduler.unanswered
+                unanswered = set(map(id, self._overdue))
+                decisions = [old for old in earlier if id(old) in unanswered] + decisions
         if decisions:
             self._outbox.append(Decisions(tuple(decisions)))
         messages, self._outbox = self._outbox, []
         return messages
+
+
+def _answer(scheduler: Scheduler, question: Explain, now: int) -> Explained:
+    job = scheduler.state.jobs.get(question.job)
+    if job is None or not scheduler.pending.waits(job):
+        return Explained(question.token, None)
+    return Explained(question.token, msgpack.encode(explain(scheduler, job, now)))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from xce import __version__
+from xce.scheduler.wording import count
 from xce.sim import display
-from xce.sim.display import count
 from xce.sim.player import Player
 from xce.sim.replay import Played
 

@@ -13,6 +13,7 @@ from datetime import time as time_of_day
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.indices import IndexSet
 from xce.model.ranges import parse_job
+from xce.scheduler import wording
 from xce.scheduler.decisions import Pend
 from xce.sim import batch, display, views
 from xce.sim.player import Player, Unplayable, Unreadable
@@ -157,11 +158,11 @@ class Debugger(cmd.Cmd):
         there = self._player.at_time(at)
         if there.played is None:
             first = there.peek()
-            begins = f", which begins at {display.clock(first.at)}" if first else ""
-            raise BadInput(f"{display.clock(at)} is before the recording{begins}.")
+            begins = f", which begins at {wording.clock(first.at)}" if first else ""
+            raise BadInput(f"{wording.clock(at)} is before the recording{begins}.")
         self._move(there)
         if there.played.at < at and there.peek() is None:
-            self._say([f"This is the last round; nothing is recorded from then to {display.clock(at)}."])
+            self._say([f"This is the last round; nothing is recorded from then to {wording.clock(at)}."])
 
     def _moment(self, text: str) -> int:
         try:
@@ -312,7 +313,7 @@ class Debugger(cmd.Cmd):
 
     def _show(self, played: Played) -> None:
         self._say(batch.notice_lines(self._player))
-        self._say([f"Round {played.round} at {display.clock(played.at)}"])
+        self._say([f"Round {played.round} at {wording.clock(played.at)}"])
         self._say(display.event_lines(self._player.state, played))
         self._say(batch.round_lines(self._player, played, decisions=True, verify=self._verify))
 

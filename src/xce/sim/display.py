@@ -1,15 +1,13 @@
 """A replay in words. They hold names that users chose, so whoever prints them must escape control characters."""
 
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from xce.model.attempt import Attempt
-from xce.model.facts import Dispatch
+from xce.model.facts import Dispatch, Preempt
 from xce.model.ranges import format_job
-from xce.model.resources import MEMORY, Allocation, Amounts, format_amount
-from xce.model.units import format_size
-from xce.scheduler import decisions
-from xce.scheduler.decisions import Decision, Obstacle, Pend, Shortage
+from xce.model.resources import Allocation, Amounts, format_amount
+from xce.scheduler.decisions import Decision, Pend
+from xce.scheduler.wording import clock, obstacle
 from xce.sim.replay import Pair, Played, Sequel, Turn
 from xce.state import effects
 from xce.state.cluster import State
@@ -22,22 +20,6 @@ _OPENINGS = {
     "resync": "the scheduler took a new snapshot from the controller",
     "gap": "the recording resumed",
 }
-
-
-def clock(at: int) -> str:
-    """Local time, in a form that `goto` reads."""
-    try:
-        return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.localtime(at // 1000))}.{at % 1000:03}"
-    except (OverflowError, OSError, ValueError):
-        return f"{at}ms"  # past any calendar
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def quantity(resource: str, amount: int) -> str:
-    return format_size(amount) if resource == MEMORY else str(amount)
 
 
 def amounts(held: Amounts) -> str:
@@ -55,37 +37,6 @@ def allocation(given: Allocation) -> str:
 def element(state: State, job: int, index: int | None) -> str:
     record = state.jobs.get(job)
     return format_job(job, (index or None) if record is None or record.spec.array is None else index)
-
-
-def obstacle(what: Obstacle) -> str:
-    match what:
-        case decisions.SharedShort(shortages):
-            return f"needs shared {_shortages(shortages)}"
-        case decisions.HostsShort(open_hosts, nearest, shortages):
-            among = "the only open host" if open_hosts == 1 else f"the nearest of {open_hosts} open hosts"
-            return f"needs {_shortages(shortages)} on {nearest}, {among}"
-        case decisions.NoOpenHost(known):
-            return f"needs a host, with 0 of {known} open"
-        case decisions.QueuePaused(queue):
-            return f"its queue {queue} is paused"
-        case decisions.Backlog(unconfirmed):
-            return f"the controller has yet to answer {unconfirmed} decisions"
-        case decisions.Restoring(awaited):
-            return f"the cluster was restored, and has yet to hear from {awaited} of its hosts"
-        case decisions.Dependency(first, number):
-            return f"depends on job {first}" + (f" and {number - 1} more" if number > 1 else "")
-        case decisions.NotBefore(at):
-            return f"may not begin before {clock(at)}"
-        case decisions.ArrayCap(cap):
-            return f"its array is at its cap of {cap} running"
-
-
-def _shortages(shortages: Iterable[Shortage]) -> str:
-    return " and ".join(
-        f"{format_amount(each.resource, each.need)} with {quantity(each.resource, max(each.total - each.used, 0))} "
-        f"of {quantity(each.resource, each.total)} free"
-        for each in shortages
-    )
 
 
 def kind(decision: Decision) -> str:
@@ -106,7 +57,11 @@ def _detail(decision: Decision) -> str:
     if isinstance(decision, Pend):
         return obstacle(decision.obstacle)
     held = f"attempt {decision.attempt.number} on {allocation(decision.allocation)}"
-    return held if isinstance(decision, Dispatch) else f"{held}: {decision.how}, for job {decision.for_job}"
+    return f"{held}: {decision.how}, for {_beneficiary(decision)}" if isinstance(decision, Preempt) else held
+
+
+def _beneficiary(decision: Preempt) -> str:
+    return "a closed run window" if decision.for_job is None else f"job {decision.for_job}"
 
 
 def _mark(pair: Pair) -> str:
@@ -197,8 +152,13 @@ def _facets(decision: Decision | None) -> dict[str, str]:
     facets["attempt"] = f"{attempt.number} of generation {attempt.generation}"
     facets["allocation"] = allocation(decision.allocation)
     if isinstance(decision, Dispatch):
-        return facets | {"revision": str(decision.revision), "log position": str(decision.seen)}
-    return facets | {"how": decision.how, "for job": str(decision.for_job)}
+        return facets | {
+            "revision": str(decision.revision),
+            "log position": str(decision.seen),
+            "at": clock(decision.at),
+        }
+    facets["preemption"] = str(decision.number)
+    return facets | {"how": decision.how, "for": _beneficiary(decision)} if isinstance(decision, Preempt) else facets
 
 
 def aligned(rows: Table) -> list[str]:

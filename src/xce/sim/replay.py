@@ -18,11 +18,11 @@ from xce.model.facts import Dispatch
 from xce.model.resources import Allocation
 from xce.scheduler.books import Books
 from xce.scheduler.core import Scheduler
-from xce.scheduler.decisions import Decision, Obstacle, Pend
+from xce.scheduler.decisions import Decision, Pend
+from xce.scheduler.explanation import Explanation, explain
 from xce.scheduler.recording import Opening, Round
 from xce.sim.export import EditedRound, checksum
 from xce.state import effects
-from xce.state.cluster import shared_holdings
 
 
 @dataclass(slots=True)
@@ -89,6 +89,7 @@ class Replay:
         self.aside = {attempt for attempt in scheduler.unconfirmed if attempt in handover.aside}
         self.captured: dict[Attempt, Allocation] = {}
         self._config = config
+        self._merged: tuple[Config, Config] | None = None  # the recorded settings, and what `config` made of them
         self._opening: Opening | None = opening
         # After a restore the state has forgotten attempts that still run, and may adopt them with no allocation.
         self._orphans: dict[Attempt, Allocation] = {}
@@ -120,7 +121,7 @@ class Replay:
                 fresh = scheduler.decide(recorded.at)
         if fresh == recorded.decisions:
             pairs = [Pair(decision, decision) for decision in fresh]
-            scheduler.remember(fresh)
+            scheduler.waiting.remember(fresh)
         else:
             pairs = self._pair(fresh, recorded.decisions)
             self._return_to_track(fresh, recorded, pairs, sequels)
@@ -190,19 +191,20 @@ class Replay:
             for pair in pairs:
                 pair.late = False
         for pair in pairs:
-            if isinstance(pair.fresh, Dispatch) and pair.differs:
-                scheduler.retire(pair.fresh.attempt)
+            if pair.fresh and not isinstance(pair.fresh, Pend) and pair.differs:
+                scheduler.retract(pair.fresh)
         for decision in track:
-            if not isinstance(decision, Dispatch):
+            if isinstance(decision, Pend):
                 continue
             attempt = decision.attempt
-            if self._has_begun(attempt):
+            if not isinstance(decision, Dispatch):
+                scheduler.claim(decision)
+            elif self._has_begun(attempt):
                 self._capture(attempt, decision.allocation, sequels)
-            elif attempt.index not in scheduler.claimed.get(attempt.job, ()):
+            elif attempt.index not in scheduler.pending.claimed.get(attempt.job, ()):
                 scheduler.claim(decision)
                 self.aside.add(attempt)
-        scheduler.remember(track)
-        scheduler.refile(played.at)  # so that `why` finds a withdrawn job back in the queue
+        scheduler.waiting.remember(track)
 
     def _has_begun(self, attempt: Attempt) -> bool:
         job = self.state.jobs.get(attempt.job)
@@ -218,7 +220,11 @@ class Replay:
         """The settings that the picker and allocator see. A queue that only the recording knows keeps its own."""
         if self._config is None:
             return self.state.config
-        return structs.replace(self._config, queues=self.state.config.queues | self._config.queues)
+        if self._merged is None or self._merged[0] is not self.state.config:
+            recorded, given = self.state.config, self._config
+            groups = recorded.host_groups | given.host_groups
+            self._merged = recorded, structs.replace(given, queues=recorded.queues | given.queues, host_groups=groups)
+        return self._merged[1]
 
     @contextmanager
     def _configured(self) -> Iterator[None]:
@@ -229,9 +235,9 @@ class Replay:
         finally:
             self.state.config = recorded
 
-    def obstacles(self, job: int) -> list[Obstacle]:
+    def explain(self, job: int, now: int) -> Explanation:
         with self._configured():
-            return self.scheduler.obstacles(self.state.jobs[job])
+            return explain(self.scheduler, self.state.jobs[job], now)
 
     def allocation_of(self, run: Run) -> Allocation | None:
         return run.allocation if has_allocation(run) else self.captured.get(run.attempt)
@@ -240,9 +246,8 @@ class Replay:
         books = Books()
         for attempt, charge in self.scheduler.books.charges.items():
             if attempt in self.captured:
-                own = self.captured[attempt]
-                shared = shared_holdings(structs.replace(self.state.runs[attempt], allocation=own))
-                books.set(attempt, Allocation(own.shares, shared), self.scheduler.usage.get(attempt))
+                run = structs.replace(self.state.runs[attempt], allocation=self.captured[attempt])
+                books.set(attempt, run.holdings, self.scheduler.usage.get(attempt))
             elif attempt not in self.aside:
                 books.set(attempt, charge)
         return books

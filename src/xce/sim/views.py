@@ -1,25 +1,23 @@
 """What `info` and `why` say of the cluster as a round left it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from xce.model import conditions
 from xce.model.attempt import Attempt, Standing
 from xce.model.errors import BadInput, suggest
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.ranges import format_job
-from xce.model.resources import SLOTS, Amounts, format_amount
+from xce.model.resources import SLOTS
 from xce.model.units import format_duration
-from xce.scheduler.books import Books
-from xce.scheduler.decisions import Dependency, HostsShort, NoOpenHost, Obstacle, SharedShort
+from xce.scheduler import wording
+from xce.scheduler.wording import quantity
 from xce.sim import display
-from xce.sim.display import Line, count, quantity
+from xce.sim.display import Line
 from xce.sim.replay import Played, Replay
 
 Row = tuple[str, str, str, str]  # elements, state, allocation, remark
 
-HOLDERS_SHOWN = 5
 ELEMENTS_SHOWN = 10
 
 
@@ -36,7 +34,7 @@ def jobs(replay: Replay) -> list[Line]:
 
 def _unended(replay: Replay, job: Job, chosen: IndexSet | None = None) -> Iterator[Row]:
     scheduler, state = replay.scheduler, replay.state
-    claimed = sorted(scheduler.claimed.get(job.id, ()))
+    claimed = sorted(scheduler.pending.claimed.get(job.id, ()))
     for index in sorted({*job.running, *claimed}):
         if chosen is not None and index not in chosen:
             continue
@@ -150,9 +148,9 @@ def why(replay: Replay, played: Played, number: int, chosen: IndexSet | None = N
     if len(active) > ELEMENTS_SHOWN:
         lines.append(f"{len(active) - ELEMENTS_SHOWN} more are running.")
     lines += (f"{name} is {word} {remark}".rstrip() for name, word, _, remark in resting[-ELEMENTS_SHOWN:])
-    waiting = job.pending - IndexSet.of(replay.scheduler.claimed.get(number, ()))
+    waiting = job.pending - IndexSet.of(replay.scheduler.pending.claimed.get(number, ()))
     if waiting if chosen is None else waiting & chosen:
-        lines += (f"  {line}" for line in _obstacles(replay, job))
+        lines += (f"  {line}" for line in _obstacles(replay, job, played.at))
     for word, indices in (("DONE", job.done), ("EXIT", job.failed | job.cancelled)):
         if ended := indices if chosen is None else indices & chosen:
             lines.append(f"{_elements(job, ended)} has ended {word}")
@@ -160,51 +158,8 @@ def why(replay: Replay, played: Played, number: int, chosen: IndexSet | None = N
     return lines + [display.decision_line(state, played, pair).removeprefix("[sim] ") for pair in differences]
 
 
-def _obstacles(replay: Replay, job: Job) -> Iterator[str]:
-    obstacles = replay.obstacles(job.id)
-    for obstacle in obstacles:
-        if isinstance(obstacle, Dependency) and job.waiting_on is not None:
-            yield f"waits for {conditions.describe(job.waiting_on)}"
-        else:
-            yield display.obstacle(obstacle)
-        yield from (f"  {line}" for line in _holders(replay, obstacle))
-        if isinstance(obstacle, NoOpenHost | HostsShort):
-            yield from (f"  {line}" for line in _hosts_not_open(replay))
-    if not obstacles:
+def _obstacles(replay: Replay, job: Job, now: int) -> Iterator[str]:
+    explanation = replay.explain(job.id, now)
+    if not explanation.reasons:
         yield "fits in this replay, but the recorded scheduler did not dispatch it"
-    picker = replay.scheduler.picker
-    if job.id in picker and (ahead := picker.ahead_of(job.id)):
-        yield f"is behind {count(ahead, 'job')} of its queue with the same needs"
-
-
-def _hosts_not_open(replay: Replay) -> Iterator[str]:
-    hosts = [host for _, host in sorted(replay.state.hosts.items()) if not host.takes_jobs]
-    yield from (f"{host.name} takes no jobs: it is {','.join(host.flags)}" for host in hosts[:HOLDERS_SHOWN])
-    if rest := hosts[HOLDERS_SHOWN:]:
-        yield f"nor {'do' if rest[1:] else 'does'} {count(len(rest), 'other host')}"
-
-
-def _holders(replay: Replay, obstacle: Obstacle) -> Iterator[str]:
-    if not isinstance(obstacle, SharedShort | HostsShort):
-        return
-    for shortage in obstacle.shortages:
-        name = shortage.resource
-        host = obstacle.nearest if isinstance(obstacle, HostsShort) else None
-        by_job: Counter[int] = Counter()
-        for attempt, held in _charges(replay.scheduler.books, host):
-            by_job[attempt.job] += held.get(name, 0)
-        holders = sorted((+by_job).items(), key=lambda holder: (-holder[1], holder[0]))
-        for number, amount in holders[:HOLDERS_SHOWN]:
-            job = replay.state.jobs.get(number)
-            owner = f" ({job.spec.name}) of {job.spec.user}" if job else ""
-            yield f"job {number}{owner} holds {format_amount(name, amount)}"
-        if rest := holders[HOLDERS_SHOWN:]:
-            yield f"{format_amount(name, sum(amount for _, amount in rest))} is with {count(len(rest), 'other job')}"
-
-
-def _charges(books: Books, host: str | None) -> Iterable[tuple[Attempt, Amounts]]:
-    for attempt, charge in books.charges.items():
-        if host is None:
-            yield attempt, charge.shared
-        else:
-            yield from ((attempt, share.amounts) for share in charge.shares if share.host == host)
+    yield from wording.lines(explanation)

@@ -7,7 +7,18 @@ from typing import Any
 from xce.model import facts
 from xce.model.facts import Answer, Entry, Fact, Purged, Requested
 from xce.model.units import parse_duration
-from xce.state import control, dispatch, findings, hosts, lifecycle, members, preemption, queues, restoration, submission
+from xce.state import (
+    control,
+    dispatch,
+    findings,
+    hosts,
+    lifecycle,
+    members,
+    preemption,
+    queues,
+    restoration,
+    submission,
+)
 from xce.state.cluster import State
 from xce.state.effects import Answered, Effects
 
@@ -44,7 +55,9 @@ def _purged(state: State, fact: Purged, out: Effects) -> None:
         del state.answers[key]
     if state.config.fair_share:
         half_life = parse_duration(state.config.fair_share.half_life)
-        for key in [key for key, each in state.accounts.items() if not (each.rate or each.used_by(state.now, half_life))]:
+        for key in [
+            key for key, each in state.accounts.items() if not (each.rate or each.used_by(state.now, half_life))
+        ]:
             del state.accounts[key]
 
 

@@ -10,19 +10,18 @@ from xce.state.cluster import State
 from xce.state.effects import Effects, HoldingsChanged, OrderJudged
 
 
-def may_be_preempted(state: State, run: Run) -> bool:
-    return run.preemption is None and is_steerable(state, run)
+def is_in_contact(state: State, run: Run) -> bool:
+    return all(state.hosts[share.host].contact is Contact.READY for share in run.allocation.shares)
 
 
 def is_steerable(state: State, run: Run) -> bool:
-    in_contact = all(state.hosts[share.host].contact is Contact.READY for share in run.allocation.shares)
-    return in_contact and run.standing is Standing.CURRENT and run.stop is None
+    return run.standing is Standing.CURRENT and run.stop is None and is_in_contact(state, run)
 
 
 def preempt(state: State, fact: Preempt, out: Effects) -> None:
     out.append(OrderJudged(fact))
     run = state.runs.get(fact.attempt)
-    if run is None or not may_be_preempted(state, run) or fact.number != run.preemptions + 1:
+    if run is None or run.preemption or not is_steerable(state, run) or fact.number != run.preemptions + 1:
         return
     job = state.jobs[fact.attempt.job]
     if fact.how == "requeue" and not job.spec.reruns_when_lost:
@@ -57,7 +56,8 @@ def resume(state: State, fact: Resume, out: Effects) -> None:
         return
     freed = part_of(run.allocation, run.preemption.frees)
     has_room = fits(freed.shared, state.config.shared_resources, state.shared_used) and all(
-        fits(share.amounts, state.hosts[share.host].info.capacity, state.host_used[share.host]) for share in freed.shares
+        fits(share.amounts, state.hosts[share.host].info.capacity, state.host_used[share.host])
+        for share in freed.shares
     )
     if has_room and is_steerable(state, run):
         with state.recharging(run):

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from xce.model import host_settings, windows
 from xce.model.attempt import Ending, Run, Standing, Stop
 from xce.model.conditions import describe
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
-from xce.model.resources import BUILT_IN, MEMORY, SLOTS
+from xce.model.resources import GPUS, MEMORY, SLOTS
 from xce.model.spec import JobSpec, output_paths
 from xce.model.units import format_time
+from xce.state import preemption
 from xce.state.cluster import State, resting_elements
 
 Row = dict[str, Any]
@@ -95,8 +97,16 @@ class Page:
             "state": self._state.state_of(run),
             "hosts": run.allocation.hosts,
             "started_at": _time(run.started_at),
-            "detail": {None: "", Stop.CANCEL: "being cancelled", Stop.REQUEUE: "being requeued"}[run.stop],
+            "detail": _intent(run),
         }
+
+
+def _intent(run: Run) -> str:
+    if run.stop is not None:
+        return "being cancelled" if run.stop is Stop.CANCEL else "being requeued"
+    if run.preemption is not None:
+        return f"{'preempted' if run.yielded else 'being preempted'} {preemption.cause(run)}"
+    return ""
 
 
 def finish(row: Row, ending: Ending) -> None:
@@ -150,7 +160,9 @@ def _element(job: Job, index: int) -> Row:
 def _requests(spec: JobSpec) -> Row:
     return {
         "priority": spec.priority,
+        "project": spec.project or None,
         "cpus": spec.needs.get(SLOTS, 0),
+        "gpus": spec.needs.get(GPUS, 0),
         "memory_bytes": spec.needs.get(MEMORY),
         "time_limit_seconds": None if spec.time_limit is None else spec.time_limit / 1000,
     }
@@ -171,24 +183,27 @@ def _time(milliseconds: int | None) -> str | None:
     return None if milliseconds is None else format_time(milliseconds)
 
 
-def hosts(state: State) -> list[Row]:
+def hosts(state: State, now: int) -> list[Row]:
     rows = []
     for name, host in sorted(state.hosts.items()):
         capacity, used = host.info.capacity, state.host_used[name]
-        reasons = ("closed", host.closed), ("closed", host.unhealthy), ("locked", host.locked)
+        reasons = ("closed", host.closed), ("closed", host.unhealthy), ("locked", host.locked), ("busy", host.busy)
         notes = [f"{what} ({why})" for what, why in reasons if why]
         if leftover := sum(run.standing is not Standing.CURRENT for run in state.host_runs[name].values()):
             notes.append(f"still charged for {leftover} attempts that their jobs have left behind")
         rows.append(
             {
                 "name": name,
-                "status": host.flags,
+                "status": host_settings.flags(state.config, host, now),
                 "slots": capacity.get(SLOTS, 0),
                 "slots_used": used.get(SLOTS, 0),
                 "memory_bytes": capacity.get(MEMORY, 0),
                 "memory_reserved_bytes": used.get(MEMORY, 0),
-                "resources": [_resource(name, total, used) for name, total in capacity.items() if name not in BUILT_IN],
-                "variables": host.variables,
+                "resources": [
+                    _resource(name, total, used) for name, total in capacity.items() if name not in (SLOTS, MEMORY)
+                ],
+                "variables": host_settings.own_variables(state.config, host),
+                "groups": host_settings.groups_of(state.config, name),
                 "type": host.info.type,
                 "model": host.info.model,
                 "detail": "; ".join(notes),
@@ -197,7 +212,7 @@ def hosts(state: State) -> list[Row]:
     return rows
 
 
-def queues(state: State) -> list[Row]:
+def queues(state: State, now: int) -> list[Row]:
     pending: Counter[str] = Counter()
     running: Counter[str] = Counter()
     for job in state.jobs.values():
@@ -208,7 +223,9 @@ def queues(state: State) -> list[Row]:
             "name": name,
             "priority": queue.priority,
             "default": name == state.config.default_queue,
-            "status": ["CLOSED"] * (name in state.closed_queues) + ["PAUSED"] * (name in state.paused_queues),
+            "status": ["CLOSED"] * (name in state.closed_queues)
+            + ["PAUSED"] * (name in state.paused_queues)
+            + ["LOCKEDW"] * (not windows.status(queue.run_window, state.config.time_zone, now)[0]),
             "pending": pending[name],
             "running": running[name],
             "description": queue.description,

@@ -21,6 +21,7 @@ from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Re
 
 ANNOUNCE_START_AFTER = 0.1  # a shorter job's start rides with its outcome
 SPEAK_EVERY = 2.0  # seconds at most, or the worker would take this keeper for hung
+PREEMPTED = "preempted"
 NEVER_STARTED = "its keeper or launcher died before it could start"
 
 
@@ -208,10 +209,38 @@ class Keeper:
         if steer.stop:
             self._stop(task, Reason.CANCELLED, "stopped on request", now)
             return
-        task.time_limit = steer.time_limit
-        if steer.suspended and task.suspended_since is None:
+        task.time_limit, task.held = steer.time_limit, steer.suspended
+        if warn := steer.preemption != task.preemption:
+            if task.preemption and task.preemption.signal == "TSTP":
+                self._outbox.append(Freeze(task.attempt, frozen=False))  # the warning itself may have stopped it
+            task.preemption, task.warned, task.yielded = steer.preemption, now.monotonic, False
+        self._pause_or_go_on(task, now)
+        if warn and task.preemption and task.preemption.signal != "none" and self._has_process(task):
+            self._outbox.append(Kill(task.attempt, signal.Signals[f"SIG{task.preemption.signal}"]))
+        self._end_grace_if_due(task, now)
+
+    def _has_process(self, task: Task) -> bool:
+        return not task.in_prolog and self._watches[task.attempt].spawned
+
+    def _end_grace_if_due(self, task: Task, now: Now) -> None:
+        """A job that is suspended, or has yet to begin, can make no use of it."""
+        preemption = task.preemption
+        if preemption is None or task.yielded:
+            return
+        if (now.monotonic - task.warned) * 1000 < preemption.grace and self._has_process(task) and not task.held:
+            return
+        if preemption.how == "requeue":
+            self._stop(task, Reason.CANCELLED, PREEMPTED, now)
+        else:
+            task.yielded = True
+            self._pause_or_go_on(task, now)
+            self._news.append(_finding(task))
+
+    def _pause_or_go_on(self, task: Task, now: Now) -> None:
+        paused = task.held or task.yielded
+        if paused and task.suspended_since is None:
             task.suspended_since = now.monotonic
-        elif not steer.suspended and task.suspended_since is not None:
+        elif not paused and task.suspended_since is not None:
             task.suspended_for += now.monotonic - task.suspended_since
             task.suspended_since = None
             self._outbox.append(Freeze(task.attempt, frozen=False))
@@ -226,7 +255,7 @@ class Keeper:
     def _enforce(self, task: Task) -> None:
         if task.in_prolog and task.stop_reason is not None:
             self._outbox.append(StopProlog(task.attempt))
-        if task.in_prolog or not self._watches[task.attempt].spawned:
+        if not self._has_process(task):
             return
         if task.stop_reason is not None:
             first = signal.SIGKILL if task.stop_reason is Reason.MEMORY else signal.SIGTERM
@@ -308,6 +337,8 @@ class Keeper:
                 and (age - task.suspended_for) * 1000 >= task.time_limit
             ):
                 self._stop(task, Reason.TIMEOUT, f"it reached its limit of {format_duration(task.time_limit)}", now)
+            else:
+                self._end_grace_if_due(task, now)
         if self._disowned:
             horizon = now.monotonic - seconds(self.config.worker_resync_window)
             self._disowned = {attempt: since for attempt, since in self._disowned.items() if since > horizon}
@@ -335,14 +366,29 @@ class Keeper:
 
 def _finding(task: Task) -> Finding:
     started_at = None if task.in_prolog else task.started_at
-    return task.outcome or Finding(task.attempt, Status.RUNNING, started_at, reason=task.stop_reason)
+    obeyed = task.preemption.number if task.preemption and task.yielded else 0
+    return task.outcome or Finding(task.attempt, Status.RUNNING, started_at, reason=task.stop_reason, preemption=obeyed)
+
+
+def _requeued_by(task: Task, at: float) -> int:
+    """Whatever a job does once it is warned, it runs again: it may have saved its work and exited with 0."""
+    preemption = task.preemption
+    if (
+        preemption
+        and preemption.how == "requeue"
+        and task.warned <= at
+        and task.stop_reason in (None, Reason.CANCELLED)
+    ):
+        return preemption.number
+    return 0
 
 
 def _never_started(task: Task, problem: str, at: int) -> Finding:
     """The outcome of an attempt that did not get past its prolog."""
     failed = Finding(task.attempt, Status.FINISHED_FAIL, None, at)
     if task.stop_reason is not None:
-        return structs.replace(failed, reason=task.stop_reason, detail="stopped on request, during the prolog")
+        detail, preemption = f"{task.stop_detail}, during the prolog", _requeued_by(task, task.stopped)
+        return structs.replace(failed, reason=task.stop_reason, detail=detail, preemption=preemption)
     return structs.replace(failed, reason=Reason.LAUNCH, detail=problem, host_fault=True)
 
 
@@ -363,9 +409,11 @@ def _outcome(task: Task, watch: _Watch, end: Exit) -> Finding:
             detail=end.problem,
             host_fault=end.host_fault,
         )
-    reason, detail = None, ""
+    reason, detail, preemption = None, "", _requeued_by(task, end.at)
     if task.stop_reason is not None and task.stopped <= end.at:  # or else it ended by itself first
         reason, detail = task.stop_reason, task.stop_detail
+    elif preemption:
+        reason, detail = Reason.CANCELLED, PREEMPTED
     elif end.out_of_memory:
         reason, detail = Reason.MEMORY, _over_memory(task)
     elif end.code is None and end.signal is None:
@@ -383,4 +431,5 @@ def _outcome(task: Task, watch: _Watch, end: Exit) -> Finding:
         detail,
         cpu_ms=(watch.cpu_ms or None) if end.cpu_ms is None else max(end.cpu_ms, watch.cpu_ms),
         peak_memory=max(end.peak_memory or 0, watch.peak_memory) or None,
+        preemption=preemption,
     )

@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from xce.model.attempt import Attempt, Finding, Reason
+from xce.model.attempt import Attempt, Finding, Preemption, Reason
 from xce.model.config import Config
 from xce.model.resources import Allocation
 from xce.model.spec import JobSpec
@@ -33,6 +33,10 @@ class Task(Struct, array_like=True, tag=True, gc=False):
     outcome: Finding | None = None
     in_prolog: bool = False
     awaits_epilog: Finding | None = None  # its outcome, which nobody hears until the epilog is over
+    held: bool = False  # its user has suspended it
+    preemption: Preemption | None = None
+    warned: float = 0  # when it was told of that
+    yielded: bool = False  # that has suspended it
 
 
 class Over(Struct, array_like=True, frozen=True, tag=True, gc=False):

@@ -1,0 +1,83 @@
+"""What a queue and a project allow, and whether any host could run a job."""
+
+from msgspec import structs
+
+from xce.model import selection
+from xce.model.config import Queue
+from xce.model.errors import BadInput, XceError, suggest
+from xce.model.host_settings import hosts_of, variables_of
+from xce.model.policies import Project
+from xce.model.resources import GPUS, MEMORY, SLOTS, fits, format_amount, is_gpu
+from xce.model.spec import JobSpec
+from xce.model.units import format_duration, format_size, parse_duration, parse_size
+from xce.state.cluster import State
+
+_OPTIONS = {SLOTS: "--cpus", MEMORY: "--mem", GPUS: "--gpus"}
+
+
+def with_defaults(queue: Queue, spec: JobSpec) -> JobSpec:
+    if spec.time_limit is None and (time := queue.defaults.time or queue.maximums.time):
+        spec = structs.replace(spec, time_limit=parse_duration(time) or None)
+    if MEMORY not in spec.needs and queue.defaults.mem and (memory := parse_size(queue.defaults.mem)):
+        spec = structs.replace(spec, needs=dict(sorted((spec.needs | {MEMORY: memory}).items())))
+    return spec
+
+
+def check_access(state: State, spec: JobSpec, unix_groups: tuple[str, ...]) -> None:
+    config = state.config
+    if spec.project and config.projects and spec.project not in config.projects:
+        raise BadInput(f"There is no project '{spec.project}'. {suggest(spec.project, config.projects)}")
+    sections: dict[str, Queue | Project | None] = {
+        f"Queue '{spec.queue}'": config.queues[spec.queue],
+        f"Project '{spec.project}'": config.projects.get(spec.project),
+    }
+    for name, section in sections.items():
+        if not section or not (section.users or section.groups) or spec.user in section.users:
+            continue
+        if set(section.groups).isdisjoint(config.groups_of(spec.user, unix_groups)):
+            whose = ", ".join([*section.users, *(f"the group {group}" for group in section.groups)])
+            raise XceError(f"{name} is not open to {spec.user}, but only to {whose}.")
+
+
+def check_maximums(queue: Queue, spec: JobSpec) -> None:
+    def refuse(most: str) -> BadInput:
+        return BadInput(f"Queue '{spec.queue}' allows at most {most}. Ask for less, or give another --queue.")
+
+    maximums = queue.maximums
+    if maximums.time and (spec.time_limit is None or spec.time_limit > parse_duration(maximums.time)):
+        raise refuse(f"--time {format_duration(parse_duration(maximums.time))}")
+    if maximums.hosts is not None and spec.hosts > maximums.hosts:
+        raise refuse(f"--hosts {maximums.hosts}")
+    for name, most in maximums.most.items():
+        if spec.needs.get(name, spec.shared.get(name, 0)) > most:
+            amount = format_size(most) if name == MEMORY else most
+            raise refuse(f"{_OPTIONS[name]} {amount}" if name in _OPTIONS else f"--resource {name}={most}")
+
+
+def check_selection(state: State, text: str) -> None:
+    config = state.config
+    known = {*selection.BUILT_IN}
+    known.update(name for each in config.hosts.values() for name in (*each.variables, *each.resources))
+    known.update(name for host in state.hosts.values() for name in (*host.variables, *host.info.capacity))
+    try:
+        selection.check_selection(text, {name for name in known if name == GPUS or not is_gpu(name)})
+    except BadInput as error:
+        raise BadInput(f"--select: {error}") from None
+
+
+def misfit(state: State, spec: JobSpec) -> str | None:
+    """A job that cannot start as things are is still queued: a larger host may yet join."""
+    config, of_queue = state.config, hosts_of(state.config, state.config.queues.get(spec.queue, Queue()))
+    hosts = (host for host in state.hosts.values() if fits(spec.needs, host.info.capacity, {}))
+    hosts = (host for host in hosts if of_queue is None or host.name in of_queue)
+    if spec.select:
+        hosts = (host for host in hosts if selection.compile_selection(spec.select)(variables_of(config, host)))
+    if state.hosts and (found := sum(1 for _ in zip(range(spec.hosts), hosts, strict=False))) < spec.hosts:
+        wanted = " ".join(format_amount(name, amount) for name, amount in spec.needs.items())
+        which = f" of queue '{spec.queue}'" * (of_queue is not None) + " that --select matches" * bool(spec.select)
+        few = f"Only {found} of the hosts{which} {'have' if found > 1 else 'has'}" if found else f"No host{which} has"
+        return f"{few} {wanted}, so the job waits until one joins. `xce hosts` shows what there is."
+    for name, amount in spec.shared.items():
+        if amount > (total := config.shared_resources.get(name, 0)):
+            return f"The cluster has {name}={total}, so the job waits until that is raised to {amount}."
+    return None

@@ -1,0 +1,47 @@
+"""The picker, the allocator and the books together: all that decides. It knows nothing of the log."""
+
+from collections.abc import Mapping
+
+from xce.model.accounts import Accounts
+from xce.model.config import Config
+from xce.model.host import Host
+from xce.scheduler.occupancy import Occupancy
+from xce.scheduler.open_hosts import OpenHosts
+from xce.scheduler.picker import Picker
+from xce.scheduler.policies import run_windows
+from xce.scheduler.policies.fair_share import Standings
+from xce.scheduler.terms import Rules
+
+
+class Planner:
+    """It holds for one configuration. Its owner keeps `picker` and `occupancy` up to date, and runs a `Round` on it."""
+
+    def __init__(
+        self, config: Config, hosts: Mapping[str, Host], accounts: Accounts, unix_groups: Mapping[str, tuple[str, ...]]
+    ) -> None:
+        self.config, self.known_hosts, self.accounts, self.unix_groups = config, hosts, accounts, unix_groups
+        self.rules = rules = Rules(config, unix_groups)
+        self.picker = Picker(rules)
+        self.occupancy = Occupancy(rules)
+        tree = config.fair_share
+        self.standings = Standings(tree, accounts, self.occupancy.rates, rules.path) if tree else None
+        self.lowest_preempting = min(
+            (queue.priority for queue in config.queues.values() if queue.preempts), default=None
+        )
+        self._outlook: tuple[OpenHosts, run_windows.Closed] | None = None
+
+    def hosts_changed(self) -> None:
+        self._outlook = None
+
+    def open_at(self, now: int) -> tuple[OpenHosts, run_windows.Closed]:
+        if self._outlook is None or not self._outlook[1].holds_at(now):
+            closed = run_windows.closed_at(self.config, self.known_hosts, now)
+            self._outlook = OpenHosts(self.config, self.known_hosts, closed.hosts), closed
+            self.occupancy.open(self._outlook[0].capacity)
+        return self._outlook
+
+    def next_change(self, now: int) -> int | None:
+        """When the clock alone next changes what may run."""
+        times = [booking.end for booking in self.rules.bookings if booking.end > now]
+        until = self.open_at(now)[1].until
+        return min(times if until is None else [*times, until], default=None)

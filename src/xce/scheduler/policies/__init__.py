@@ -1,0 +1,1 @@
+"""One policy a file. The live scheduler, a replay and a what-if all run these."""

@@ -1,0 +1,254 @@
+"""One round: each shape takes its turn, and starts a job, has room made for one, or is blocked."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from xce.model.attempt import Attempt, Preemption
+from xce.model.resources import Allocation, Amounts, Share, fits
+from xce.model.spec import JobSpec
+from xce.scheduler.allocator import Allocator
+from xce.scheduler.decisions import Behind, LimitAwaited, LimitReached, Obstacle, Preempting, Stoppage, WindowClosed
+from xce.scheduler.occupancy import Holder
+from xce.scheduler.open_hosts import Hosts
+from xce.scheduler.picker import Demand, Shape
+from xce.scheduler.planner import Planner
+from xce.scheduler.policies import backfill, limits, preemption, resumption
+from xce.scheduler.terms import Terms
+
+SEARCHES_FOR_VICTIMS = 32  # in one round. Their commit brings on the next.
+PLACES_KEPT = 1000  # for jobs that wait for their victims to go
+
+
+class Start(NamedTuple):
+    demand: Demand
+    allocation: Allocation
+
+
+class Evict(NamedTuple):
+    holder: Holder
+    preemption: Preemption
+
+
+class Wake(NamedTuple):
+    holder: Holder
+
+
+Move = Start | Evict | Wake
+
+
+class Round:
+    """Use it in a `with`: what it keeps for waiting jobs is charged to the books until then."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        shared_capacity: Amounts,
+        now: int,
+        stoppage: Callable[[str], Stoppage | None] | None = None,
+    ) -> None:
+        """`stoppage` says what keeps all of a queue's jobs back."""
+        self._planner, self._occupancy, self._stoppage = planner, planner.occupancy, stoppage
+        hosts, self._closed = planner.open_at(now)
+        self.allocator = Allocator(hosts, shared_capacity, planner.occupancy, now)
+        self.blocked: dict[Shape, int] = {}  # with the number of queues whose first waiting job was ahead of it
+        self.preempting: dict[Demand, Allocation] = {}
+        self._firsts: dict[str, tuple[Demand, Terms, Hosts]] = {}  # the first job of each queue that lacks only room
+        self._promises: list[backfill.Promise | None] = []  # one for each of those, once it matters
+        self._awaited: dict[tuple[limits.Tally, str], int] = {}  # the first job that waits under each limit
+        self._searches = 0
+        self._kept: list[tuple[Attempt, Demand]] = []
+        self._suspended: list[Holder] = []
+        if planner.occupancy.yielded:
+            self._suspended = resumption.in_order(planner.occupancy, planner.config, self._closed)
+            self.allocator.claims = resumption.Claims(self._suspended)
+        if planner.standings:
+            planner.standings.as_of(now)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for attempt, demand in self._kept:
+            self._occupancy.remove(attempt)
+            demand.count += 1
+            if demand.count == 1:
+                self._planner.picker.offer(demand)
+
+    def moves(self) -> Iterator[Move]:
+        """The caller enters each move in the occupancy before it asks for the next."""
+        if self._closed.queues or self._closed.hosts:
+            yield from self._close_windows()
+        yield from self._turns()
+        for holder in self._suspended:
+            if self._has_room_to_resume(holder):
+                yield Wake(holder)
+
+    def survey(self, until: Demand) -> None:
+        """Takes the turns ahead of a demand that was offered `alone`, and changes nothing for longer than the round."""
+        for move in self._turns(until):
+            if isinstance(move, Start):
+                self._keep(move.demand, move.allocation)
+
+    def _close_windows(self) -> Iterator[Evict]:
+        occupancy, config = self._occupancy, self._planner.config
+        groups = [occupancy.preemptable.get(queue, {}) for queue in self._closed.queues]
+        groups += [occupancy.preemptable_on.get(host, {}) for host in self._closed.hosts]
+        for _, holder in sorted({attempt: holder for group in groups for attempt, holder in group.items()}.items()):
+            yield Evict(holder, preemption.order_for(config, holder, None))
+
+    def _turns(self, until: Demand | None = None) -> Iterator[Start | Evict]:
+        planner, blocked, firsts = self._planner, self.blocked, self._firsts
+        lowest, most_free = planner.lowest_preempting, self._occupancy.free.most()
+        for shape in planner.picker.turns(blocked, planner.standings):
+            terms = shape.terms
+            if until is not None:
+                if shape is until.shape:
+                    return
+            elif not most_free and (lowest is None or terms.queue.priority < lowest):
+                return
+            if shape.slots > most_free and shape.spec.queue in firsts and not (terms.caps or terms.queue.preempts):
+                blocked[shape] = len(firsts)
+                continue
+            demand = shape.first
+            if self._may_try(demand, terms) and not (firsts and planner.config.policy == "fcfs"):
+                if shape.slots <= most_free and (allocation := self.place(demand.spec, terms, demand.shuns)):
+                    self._take(demand, allocation)
+                    yield Start(demand, allocation)
+                    most_free = self._occupancy.free.most()
+                    continue
+                if terms.queue.preempts and (room := self._make_room(demand, terms)):
+                    yield from self._evict_for(demand, *room, survey=until is not None)
+                    most_free = self._occupancy.free.most()
+                    continue
+                blocked[shape] = len(firsts)
+                if demand.spec.queue not in firsts and (hosts := self.allocator.prospects(demand.spec, terms)):
+                    firsts[demand.spec.queue] = demand, terms, hosts
+                    if planner.config.policy == "fcfs" and until is None:
+                        return
+            else:
+                blocked[shape] = len(firsts)
+
+    def _may_try(self, demand: Demand, terms: Terms) -> bool:
+        """Under a limit jobs keep their order, or a stream of small ones would starve a large one."""
+        spec = demand.spec
+        if self.stoppage(spec.queue):
+            return False
+        if not terms.caps:
+            return True
+        refusals = list(self._limits(demand.job, spec, terms))
+        reached = [each for each in refusals if not isinstance(each, LimitAwaited)]
+        could_start = all(short.need <= short.total for each in reached for short in each.shortages)
+        if reached and could_start and self.allocator.prospects(spec, replace(terms, caps=())):
+            for each in reached:
+                for short in each.shortages:
+                    self._awaited.setdefault(((each.limit, each.whose), short.resource), demand.job)
+        return not refusals
+
+    def _limits(self, job: int, spec: JobSpec, terms: Terms) -> Iterator[LimitReached | LimitAwaited]:
+        caps = [cap for cap in terms.caps if not cap.local]
+        anywhere = Allocation((Share("", spec.needs),) * spec.hosts, spec.shared)
+        reached = list(limits.breaches(caps, anywhere, self._occupancy.tallies))
+        yield from reached
+        for _, tally, amounts in limits.counted(caps, anywhere) if self._awaited and not reached else ():
+            if ahead := next(filter(None, (self._awaited.get((tally, name)) for name in amounts)), None):
+                yield LimitAwaited(*tally, ahead)
+
+    def stoppage(self, queue: str) -> Stoppage | None:
+        if queue in self._closed.queues:
+            return WindowClosed(queue, self._closed.queues[queue])
+        return self._stoppage(queue) if self._stoppage else None
+
+    def promises(self, firsts: int | None = None) -> list[backfill.Promise]:
+        """Those made to the first waiting jobs of that many queues, or of all so far."""
+        for demand, terms, prospects in list(self._firsts.values())[len(self._promises) : firsts]:
+            spec, allocator = demand.spec, self.allocator
+            hosts, shared = backfill.left_by(filter(None, self._promises), prospects, allocator.shared_capacity)
+            promise = None
+            if len(hosts) >= spec.hosts and fits(spec.shared, shared, {}):
+                reach = preemption.within_reach(self._planner.config, self._occupancy, terms)
+                promise = backfill.promise(demand.job, spec, hosts, shared, self._occupancy, allocator.now, reach)
+            self._promises.append(promise)
+        return [promise for promise in self._promises[:firsts] if promise]
+
+    def place(self, spec: JobSpec, terms: Terms, shuns: tuple[str, ...] = ()) -> Allocation | None:
+        return self.allocator.place(spec, terms, self.promises() if self._firsts else (), shuns)
+
+    def _take(self, demand: Demand, allocation: Allocation) -> None:
+        for promise in self._promises:
+            if promise:
+                promise.passed_by(allocation, self.allocator.ends(demand.spec))
+        demand.count -= 1
+        if not demand.count:
+            self._planner.picker.withdraw(demand)
+
+    def _keep(self, demand: Demand, allocation: Allocation) -> None:
+        attempt = Attempt(demand.job, len(self._kept), 0, 0)  # no real attempt has the number 0
+        self._kept.append((attempt, demand))
+        self._occupancy.set(Holder(attempt, demand.spec, allocation, self.allocator.ends(demand.spec)))
+
+    @cached_property
+    def _search(self) -> preemption.Search:
+        return preemption.Search(self._planner.config, self.allocator)
+
+    def _make_room(self, demand: Demand, terms: Terms) -> tuple[Allocation, list[preemption.Victim]] | None:
+        if len(self._kept) >= PLACES_KEPT:
+            return None
+        room = self._search.make_room(demand.spec, terms, self.promises(), new_victims=False)
+        if room is None and self._searches < SEARCHES_FOR_VICTIMS:
+            room = self._search.make_room(demand.spec, terms, self.promises(), new_victims=True)
+            self._searches += room is not None
+        return room
+
+    def _evict_for(
+        self, demand: Demand, allocation: Allocation, victims: list[preemption.Victim], *, survey: bool
+    ) -> Iterator[Evict]:
+        for victim in () if survey else victims:
+            self._search.take(victim)
+            yield Evict(victim.holder, preemption.order_for(self._planner.config, victim.holder, demand.job))
+        self.preempting.setdefault(demand, allocation)
+        self._take(demand, allocation)
+        self._keep(demand, allocation)
+
+    def _has_room_to_resume(self, holder: Holder) -> bool:
+        freed, books, hosts = resumption.freed_by(holder), self._occupancy.books, self._planner.known_hosts
+        return fits(freed.shared, self.allocator.shared_capacity, books.shared) and all(
+            fits(share.amounts, hosts[share.host].info.capacity, books.hosts.get(share.host, {}))
+            for share in freed.shares
+        )
+
+    def would_start(self, job: int, spec: JobSpec, terms: Terms) -> Allocation | None:
+        """After `survey`: where the job would go at once, if it asked for this."""
+        return None if any(True for _ in self._gates(job, spec, terms, len(self._firsts))) else self.place(spec, terms)
+
+    def obstacles_after_survey(self, demand: Demand) -> list[Obstacle]:
+        spec, terms = demand.spec, self._planner.rules.terms(demand.spec)
+        found = list(self.obstacles_to(demand.job, spec))
+        gated = any(True for _ in self._gates(demand.job, spec, terms, len(self._firsts)))
+        if found and terms.queue.preempts and not gated and (room := self._make_room(demand, terms)):
+            return [Preempting(tuple(room[0].hosts))]
+        return found
+
+    def obstacles(self, demand: Demand, shape: Shape | None = None) -> Iterator[Obstacle]:
+        """All that keeps a demand from starting, as this round has left the books."""
+        if demand in self.preempting:
+            return iter([Preempting(tuple(self.preempting[demand].hosts))])
+        return self.obstacles_to(demand.job, demand.spec, shape)
+
+    def obstacles_to(self, job: int, spec: JobSpec, shape: Shape | None = None) -> Iterator[Obstacle]:
+        terms = self._planner.rules.terms(spec)
+        ahead = self.blocked.get(shape, len(self._firsts)) if shape else len(self._firsts)
+        gates = list(self._gates(job, spec, terms, ahead))
+        behind = [gate for gate in gates if isinstance(gate, Behind)]
+        yield from (gate for gate in gates if gate not in behind)
+        promises = [] if behind or not self._occupancy.free.most() else self.promises(ahead)
+        yield from (each for each in self.allocator.obstacles(spec, terms, promises) if each not in gates)
+        yield from behind
+
+    def _gates(self, job: int, spec: JobSpec, terms: Terms, firsts: int) -> Iterator[Obstacle]:
+        if stoppage := self.stoppage(spec.queue):
+            yield stoppage
+        yield from self._limits(job, spec, terms)
+        if firsts and self._planner.config.policy == "fcfs":
+            yield from (Behind(first.job) for first, _, _ in self._firsts.values() if first.job != job)
