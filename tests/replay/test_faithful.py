@@ -7,10 +7,10 @@ from tests.replay import rig
 from tests.replay.rig import GIB, Prompt, dispatches, mismatches, output, replayed_totals, rewrite, shown
 from xce.model import facts
 from xce.model.attempt import Attempt
+from xce.model.facts import Preempt
 from xce.model.resources import Allocation, Share
 from xce.scheduler import allocator, recorder
 from xce.scheduler.core import Scheduler
-from xce.scheduler.decisions import Preempt
 from xce.state import snapshot
 
 ONE_JOB = ({"h1": {"slots": 1}}, {"vcs": 1})
