@@ -45,6 +45,9 @@ class Allocation(Struct, array_like=True, frozen=True, gc=False):
     def hosts(self) -> list[str]:
         return [share.host for share in self.shares]
 
+    def share_on(self, host: str) -> Share:
+        return next(share for share in self.shares if share.host == host)
+
 
 def lacking(need: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str, int]) -> str | None:
     """The first resource of which too little is free."""

@@ -104,7 +104,7 @@ class Launcher:
                 cgroups.enter(note.cgroups)
                 if account.is_anothers(order.launch.spec):
                     cgroups.limit_cpus(note.cgroups, order.launch.spec.needs[SLOTS])
-            program = Program(order.launch, order.starter, self._folder, cleanup)
+            program = Program(order.launch, order.starter, self._folder, self._host, cleanup)
             self._advance(note, Stage.SPAWNING, tell=False)
             if order.starter is None or not seconds(order.starter.timeout):
                 return program.spawn(), None

@@ -14,7 +14,7 @@ from typing import NamedTuple, NoReturn
 from msgspec import msgpack
 
 from xce.model.attempt import Attempt
-from xce.model.resources import SLOTS, Allocation
+from xce.model.resources import GPUS, SLOTS, Allocation
 from xce.model.spec import Command, JobSpec, output_paths
 from xce.protocol.daemons import Launch
 from xce.worker.keeper import account
@@ -52,7 +52,7 @@ def step(doing: str, path: bytes | str, *, ours: bool = False) -> Iterator[None]
 @lru_cache(maxsize=1)
 def _unpack(command: bytes, environment: bytes) -> tuple[Command, dict[bytes, bytes]]:
     variables = msgpack.decode(environment, type=dict[bytes, bytes])
-    for inherited in (b"XCE_ARRAY_INDEX", b"XCE_ITEM"):  # from a job that submitted this one
+    for inherited in (b"XCE_ARRAY_INDEX", b"XCE_ITEM", b"XCE_PROJECT"):  # from a job that submitted this one
         variables.pop(inherited, None)
     return msgpack.decode(command, type=Command), variables
 
@@ -64,13 +64,13 @@ def script_path(folder: Folder, attempt: Attempt) -> str:
 class Program:
     """Prepared in a launcher, which may therefore hang on the job's file systems without harm to others."""
 
-    def __init__(self, launch: Launch, starter: Starter | None, folder: Folder, cleanup: ExitStack) -> None:
+    def __init__(self, launch: Launch, starter: Starter | None, folder: Folder, host: str, cleanup: ExitStack) -> None:
         spec, self._launch, self._cleanup = launch.spec, launch, cleanup
         self._owner = owner = _owner(spec)
         if not launch.command:
             raise LaunchFailed("its command was lost when the cluster was restored", host_fault=False)
         command, variables = _unpack(launch.command, launch.environment)
-        self._environment = _environment(launch, variables)
+        self._environment = _environment(launch, host, variables)
         self._argv, self._limits = _arguments(launch, command, folder, owner), command.limits
         if starter is not None:
             self._argv[:0] = map(os.fsencode, shlex.split(starter.command))
@@ -176,21 +176,24 @@ def _owner(spec: JobSpec) -> Account | None:
     )
 
 
-def attempt_variables(attempt: Attempt, spec: JobSpec, allocation: Allocation) -> dict[bytes, bytes]:
+def attempt_variables(attempt: Attempt, spec: JobSpec, allocation: Allocation, host: str) -> dict[bytes, bytes]:
     variables = {
         b"XCE_JOB_ID": b"%d" % attempt.job,
         b"XCE_ATTEMPT": b"%d" % attempt.number,
         b"XCE_CPUS": b"%d" % spec.needs.get(SLOTS, 1),
         b"XCE_HOSTS": " ".join(allocation.hosts).encode(),
+        b"CUDA_VISIBLE_DEVICES": ",".join(allocation.share_on(host).devices.get(GPUS, ())).encode(),
     }
     if spec.array is not None:
         variables[b"XCE_ARRAY_INDEX"] = b"%d" % attempt.index
     return variables
 
 
-def _environment(launch: Launch, variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    ours = attempt_variables(launch.attempt, launch.spec, launch.allocation)
+def _environment(launch: Launch, host: str, variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    ours = attempt_variables(launch.attempt, launch.spec, launch.allocation, host)
     environment = {b"OMP_NUM_THREADS": ours[b"XCE_CPUS"], **variables, b"PWD": launch.spec.cwd, **ours}
+    if launch.spec.project:
+        environment[b"XCE_PROJECT"] = launch.spec.project.encode()
     if launch.item is not None:
         environment[b"XCE_ITEM"] = launch.item
     return environment

@@ -107,4 +107,4 @@ class Prologs:
             more["XCE_REASON"] = Reason.LOST if lost else outcome.reason or ""
             more["XCE_EXIT_CODE"] = "" if outcome.exit_code is None else str(outcome.exit_code)
         encoded = {name.encode(): value.encode() for name, value in more.items()}
-        return attempt_variables(task.attempt, task.spec, task.allocation) | encoded
+        return attempt_variables(task.attempt, task.spec, task.allocation, self._host) | encoded
