@@ -13,10 +13,25 @@ from xce.model.errors import BadInput
 GOLDEN = Path(__file__).parents[1] / "golden"
 FULL_RESPELT = """\ufeff---\r
 queues:
-    urgent: {preempts: [idle, normal, idle], priority: +90, default: no}
-    "idle": {priority: '-5', starter: "/usr/bin/nice", starter_timeout: 60s}
+    urgent: {preempts: [idle, normal, idle], priority: +90, default: no, groups: [chip], users: [ada],
+             defaults: {mem: 1024M, time: 600s},
+             maximums: {resources: {vcs: 1}, hosts: 2, gpus: 1, mem: 64GiB, cpus: 8, time: 60m}}
+    "idle": {priority: '-5', starter: "/usr/bin/nice", starter_timeout: 60s, when_preempted: Requeue,
+             run_window: [Sat-Sun, Mon-Fri 19:00-07:00], preempt_signal: SIGUSR2, preempt_grace: 120s,
+             host_groups: [big], hosts: ["node[01-16]"]}
     normal: {description: "Everyday work", default: True, priority: 040}   # a comment
 shared_resources: {matlab: 2, vcs: 10}
+host_groups: {big: ["big*"]}
+hosts: {"gpu*": {gpus: {0: a100}, resources: {scratch: 2}, variables: {os: rhel9}, type: x86_64}}
+reservations: {upgrade: {hosts: ["*"], end: 2030-02-01 06:00, start: 2030-01-31 22:00}}
+limits: {everybody: {resources: {vcs: 4}, mem: 1024G, jobs: 100, per: [queue, user]}}
+fair_share: {groups: {chip: {projects: {tapeout: {shares: 4}}, shares: 3}}, weights: {gpus: 8}, half_life: 24h}
+projects: {tapeout: {groups: [chip], users: []}}
+groups: {chip: {unix_groups: [eda], users: [ada]}}
+releasable: [vcs]
+time_zone: Europe/Oslo
+placement: Spread
+policy: FCFS
 recording_limit: 0.5 GiB
 operators: ["ada"]
 certificate_lifetime: 720h
@@ -107,7 +122,9 @@ def test_a_bare_zero_is_a_size_and_a_duration_for_the_schema_too():
 
 
 def test_names_that_look_like_numbers_stay_as_written_and_survive_being_shown():
-    config = parse("queues: {007: {description: 1.10}, 2030_01: {preempts: [007]}, true: {}, 2030-01-02: {}}")
+    config = parse(
+        "queues: {007: {description: 1.10}, 2030_01: {preempts: [007], priority: 40}, true: {}, 2030-01-02: {}}"
+    )
     assert list(config.queues) == ["007", "2030_01", "true", "2030-01-02"]
     assert config.queues["007"].description == "1.10"
     assert parse(config_file.to_yaml(msgspec.json.decode(msgspec.json.encode(config)))) == config

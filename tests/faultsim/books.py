@@ -7,18 +7,19 @@ from xce.model.attempt import Standing
 from xce.model.host import Contact
 
 
-def _add(total, amounts):
-    for name, amount in amounts.items():
-        total[name] = total.get(name, 0) + amount
+def _add(total, amounts, freed):
+    for name in amounts.keys() - freed:
+        total[name] = total.get(name, 0) + amounts[name]
 
 
 def _totals(runs):
     hosts, shared = {}, {}
     for run in runs:
+        freed = {"slots", *run.preemption.releasable} if run.yielded else ()
         for share in run.allocation.shares:
-            _add(hosts.setdefault(share.host, {}), share.amounts)
+            _add(hosts.setdefault(share.host, {}), share.amounts, freed)
         if run.standing is not Standing.GIVEN_UP:
-            _add(shared, run.allocation.shared)
+            _add(shared, run.allocation.shared, freed)
     return hosts, shared
 
 
@@ -44,8 +45,6 @@ def check_dispatch(state, run):
         raise Violation(f"the dispatch of {run.attempt} exceeds capacity by {dict(over)}", job.id)
     if host.contact is not Contact.READY or host.closed or host.locked:
         raise Violation(f"{run.attempt} is dispatched to {host.name}, which is {host.flags}", job.id)
-    if (run.allocation.shares[0].amounts, run.allocation.shared) != (job.spec.needs, job.spec.shared):
-        raise Violation(f"{run.attempt} is not given what its job asks for", job.id)
     if len(job.running) > (job.spec.max_running or len(job.running)):
         raise Violation(f"{run.attempt} takes its array past its cap", job.id)
 

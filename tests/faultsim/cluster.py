@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from unittest.mock import patch
 
+from tests.faultsim import policies
 from tests.faultsim.controller_node import ControllerNode, Disk
 from tests.faultsim.faults import Faults
 from tests.faultsim.host import Host
@@ -14,7 +15,7 @@ from tests.faultsim.invariants import Auditor
 from tests.faultsim.log import Log
 from tests.faultsim.network import Network
 from tests.faultsim.scheduler_node import SchedulerNode, Tape
-from tests.faultsim.workload import LICENCE, Users
+from tests.faultsim.workload import Users
 from tests.faultsim.world import EPOCH_MS, Machine, Service, Violation, World
 from xce.controller import feed, pipeline
 from xce.model.config import Config
@@ -55,7 +56,8 @@ class Cluster:
             worker_resync_timeout=rng.choice(("500ms", "1s", "30s")),
             lost_after=rng.choice(("2s", "2s", "4s", "30m")),
             kill_grace="500ms",
-            shared_resources={LICENCE: rng.randint(1, 3)},
+            shared_resources={policies.LICENCE: rng.randint(1, 3)},
+            **policies.settings(world),
         )
         first = Entry(1, EPOCH_MS, (Configured("init", "root", config),))
         self.log.entries.append(encode_entry(first))
@@ -117,7 +119,7 @@ class Cluster:
         scheduler = self.scheduler.process and self.scheduler.process.subscriber.scheduler
         if scheduler is None or scheduler.state.position != state.position:
             return Violation("the scheduler never catches up with the log")
-        if scheduler.unconfirmed or scheduler.books.hosts or scheduler.books.shared:
+        if scheduler.unanswered or scheduler.books.hosts or scheduler.books.shared:
             return Violation(f"the scheduler's books end at {scheduler.books.hosts}, {scheduler.books.shared}")
         return None
 

@@ -27,6 +27,7 @@ class Execution:
     memory: int = 0
     started: bool = False
     alive: bool = False
+    watched: bool = False  # a keeper has seen its process
     told_to_stop: bool = False
     pending_signal: int | None = None
     exit: Exit | None = None
@@ -120,7 +121,7 @@ class Host(Machine):
 
     def signal(self, attempt, number):
         execution = self.live.get(attempt)
-        if execution is None:
+        if execution is None or number == signal.SIGTSTP:  # with no terminal, that one does nothing
             return
         self._auditor.signalled(execution, number)
         execution.told_to_stop |= number in (signal.SIGTERM, signal.SIGKILL)

@@ -106,6 +106,7 @@ class KeeperNode(Process):
         if execution.alive:
             self.core.spawned(attempt)
             self._flush()
+            execution.watched = True
         else:
             self.reap(attempt)
 

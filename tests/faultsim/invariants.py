@@ -3,16 +3,24 @@
 import signal
 from collections import Counter
 
-from tests.faultsim import books
+from tests.faultsim import books, policies
 from tests.faultsim.outcomes import Outcomes
 from tests.faultsim.world import Violation
 from xce.model import facts
 from xce.model.attempt import Standing, Status
-from xce.model.resources import SLOTS
+from xce.model.resources import GPUS, MEMORY, SLOTS
 from xce.protocol import requests
 from xce.state import effects, snapshot
 from xce.state.apply import apply
 from xce.state.cluster import State
+
+_SIGNS = {
+    "suspended: for job": "seen: suspended for another job",
+    "suspended: while": "seen: suspended by a run window",
+    "requeued: preempted": "seen: requeued for another job",
+    "preemption is over": "seen: resumed after a preemption",
+    "uses no retry": "seen: requeued by its exit code",
+}
 
 
 class Auditor:
@@ -56,6 +64,8 @@ class Auditor:
                 world.tell(f"log {self.state.position}: job {job}[{index}] {event}: {detail}", job)
                 world.counts[f"event: {event}"] += 1
                 world.counts["report entry: stale"] += event == "stale"
+                for words, name in _SIGNS.items():
+                    world.counts[name] += words in f"{event}: {detail}"
                 if event == "submitted" and self._submitted.setdefault(fact.key, job) != job:
                     raise Violation(f"request {fact.key} made two jobs", job)
             case effects.Answered(key, answer):
@@ -65,6 +75,9 @@ class Auditor:
                 world.counts["seen: decision declined"] += 1
             case effects.Dispatched(run):
                 books.check_dispatch(self.state, run)
+                policies.check_dispatch(self.state, run, fact.at)
+                world.counts["seen: GPU given out"] += bool(run.allocation.shares[0].devices)
+                world.counts["seen: more memory after a kill"] += run.spec.needs.get(MEMORY, 0) > 100 << 20
 
     def _check_report(self, fact):
         counts = self._world.counts
@@ -139,13 +152,23 @@ class Auditor:
             raise Violation(f"{attempt} is the second start of a --no-rerun job", attempt.job)
         # The design lets a forgotten attempt run uncharged, and a given-up one use a licence meanwhile.
         forgotten, given_up = self.outcomes.forgotten, self.outcomes.given_up
-        slots = sum(e.launch.spec.needs[SLOTS] for each, e in host.live.items() if each not in forgotten)
+        here = [e for each, e in host.live.items() if each not in forgotten]
+        devices = [device for e in here for device in e.launch.allocation.shares[0].devices.get(GPUS, ())]
+        if len(set(devices)) < len(devices):
+            raise Violation(f"{attempt} shares a GPU of {host.name}", attempt.job)
+        slots = sum(e.launch.spec.needs[SLOTS] for e in here if not self._has_made_way(e))
         if slots > host.capacity[SLOTS]:
             raise Violation(f"{attempt} takes {host.name} to {slots} slots", attempt.job)
         live = [e for each in self._hosts.values() for e in each.live.values() if e.launch.attempt not in given_up]
         for name, total in self.state.config.shared_resources.items():
-            if sum(e.launch.spec.shared.get(name, 0) for e in live) > total:
+            holders = (e for e in live if name not in self.state.config.releasable or not self._has_made_way(e))
+            if sum(e.launch.spec.shared.get(name, 0) for e in holders) > total:
                 raise Violation(f"{attempt} takes {name} past {total}", attempt.job)
+
+    def _has_made_way(self, execution):
+        """One that is thawed only to be killed counts too, and so does one that is frozen as soon as it is seen."""
+        stopped = execution.resumed is None or execution.told_to_stop or not execution.watched
+        return stopped and execution.launch.attempt in self.outcomes.suspended_for_another
 
     def signalled(self, execution, number):
         attempt = execution.launch.attempt
@@ -172,6 +195,6 @@ class Auditor:
                     continue
                 if run is None or run.stop is not None or run.standing is not Standing.CURRENT:
                     return Violation(f"{attempt} should have been stopped, and runs on", attempt.job)
-                if run.suspended != (execution.resumed is None):
+                if (run.suspended or run.yielded) != (execution.resumed is None):
                     return Violation(f"{attempt} is not {'suspended' if run.suspended else 'resumed'}", attempt.job)
         return None

@@ -32,6 +32,8 @@ class Outcomes:
         self.given_up = set()  # at any time; the forgotten ones too
         self.forgotten = set()
         self.never_started = set()
+        self.suspended_for_another = set()  # at any time
+        self._evicted = set()  # told to make way by running again
         self._world, self._hosts, self._state = world, hosts, state
         self._boots = {}  # the boot for which each attempt was meant
         self._newest = {}
@@ -70,6 +72,8 @@ class Outcomes:
             if fact.host in self._state.hosts and not self._state.hosts[fact.host].connected:
                 self.forgotten.update(self._state.host_runs[fact.host])
                 self.given_up.update(self._state.host_runs[fact.host])
+        elif isinstance(fact, facts.Preempt):
+            (self._evicted if fact.how == "requeue" else self.suspended_for_another).add(fact.attempt)
         elif isinstance(fact, facts.Elected):
             self._elected_at, self._heard, self._longest_silence = self._world.now, {}, Counter()
         elif isinstance(fact, facts.HostJoined):
@@ -145,7 +149,7 @@ class Outcomes:
         return {
             None: finding.exit_code == 0 and finding.status is Status.FINISHED_OK,
             Reason.FAILED: finding.exit_code != 0,
-            Reason.CANCELLED: finding.attempt in self._stopping,
+            Reason.CANCELLED: finding.attempt in self._stopping | self._evicted,
             Reason.TIMEOUT: self._over_time(execution, execution.finished_at - execution.started_at),
             Reason.MEMORY: execution.over_memory,
         }.get(finding.reason, False)
@@ -159,7 +163,7 @@ class Outcomes:
         run = self._state.runs.get(attempt)
         superseded = attempt in self.given_up and (run is None or run.standing is not Standing.CURRENT)
         over_time = self._over_time(execution, (self._world.now - execution.began) * 1000)
-        return attempt in self._stopping or superseded or over_time or execution.over_memory
+        return attempt in self._stopping | self._evicted or superseded or over_time or execution.over_memory
 
     def _cut_loose(self, fact, attempt):
         """The fact is one of the three that let a job move on without its host's word."""
@@ -186,6 +190,9 @@ class Outcomes:
         elif finding is None and execution.started and not self._host_lost(attempt):
             raise Violation(f"{attempt} ran, and its outcome is thrown away: {execution}", attempt.job)
         if finding and self.places[attempt.job][attempt.index] not in _ENDED and attempt not in self._stopping:
+            evicted = attempt in self._evicted and finding.reason is Reason.CANCELLED
+            if evicted or (finding.reason is Reason.FAILED and finding.exit_code in run.spec.requeue_on):
+                return
             self._retries[element] += 1
             if finding.reason is None or self._retries[element] > run.spec.retries:
                 raise Violation(f"{attempt} is run again, though nobody asked", attempt.job)
@@ -203,6 +210,8 @@ class Outcomes:
             element = job.id, index
             if before[index] in _ENDED and place != before[index] and not _names(fact, _REQUEUES, *element):
                 raise Violation(f"element {index} had ended as {before[index]}, and is now {place}", job.id)
+            if place == "cancelled" and element not in self._cancelled:
+                raise Violation(f"element {index} ends as cancelled, though nobody asked", job.id)
             if element in self._cancelled and place in ("pending", "held"):
                 raise Violation(f"element {index} was cancelled, and is {place}", job.id)
             if place in _ENDED:

@@ -3,15 +3,16 @@
 import itertools
 import signal
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
+from tests.faultsim import policies
+from tests.faultsim.policies import LICENCE
 from tests.faultsim.world import Process
 from xce.model.facts import Action, Answer
 from xce.model.resources import MEMORY, SLOTS
 from xce.protocol import requests
 from xce.protocol.requests import Dependency, JobRef, Options
 
-LICENCE = "licence"
 PATIENCE = 1.5
 _CONTROLS = (
     *[Action.CANCEL, Action.REQUEUE, Action.SUSPEND] * 3,
@@ -57,11 +58,12 @@ class Users(Process):
             options["rerun"] = False
         elif chance(0.4):
             options["retries"] = rng.randint(1, 2)
-        if chance(0.15):
+        if chance(0.3):
             options["time_limit"] = rng.randint(200, 3000)
         if self._jobs and chance(0.25):
             wants = rng.choices(("done", "exit", "any", "any"), k=rng.randint(1, 2))
             options["after"] = tuple(Dependency(want, self._some_job()) for want in wants)
+        policies.add_options(self.world, options, self._cluster.auditor.state.hosts)
         self._ask(requests.Submit, Options(**options), argv=(b"work", b"%d" % rng.randint(1, 3)))
 
     def _some_job(self):
@@ -110,6 +112,8 @@ class Users(Process):
                 self._ask(requests.ControlHost, "open", name)
             if host.locked is not None:
                 self._ask(requests.ControlHost, "unlock", name)
+        if state.config.reservations:  # by the scheduler's clock, its end may be hours away
+            self._ask(requests.ApplyConfig, structs.replace(state.config, reservations={}))
         held = [job.id for job in state.jobs.values() if job.held]
         suspended = sorted({attempt.job for attempt, run in state.runs.items() if run.suspended and not run.stop})
         for action, jobs in ((Action.RELEASE, held), (Action.RESUME, suspended)):

@@ -146,7 +146,7 @@ def test_nothing_starts_after_a_restore_until_every_known_host_has_reported(core
     scheduler = cores.add_scheduler()
     host.connect_with_a_slow_keeper()
     cores.wait(RESYNC_TIMEOUT + 1)  # which releases the host, but tells nothing
-    assert scheduler.waiting[job].obstacle == Restoring(1)
+    assert scheduler.waiting.said[job].obstacle == Restoring(1)
     if way_out == "report":
         host.release(host.from_keeper)
     elif way_out == "forget":

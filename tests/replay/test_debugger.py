@@ -41,7 +41,7 @@ def test_why_gives_every_obstacle_in_numbers_and_who_holds_what(prompt):
         "  needs mem=4G with 2G of 8G free on h1, the nearest of 2 open hosts",
         "    job 1 (regress) of ann holds mem=3G",
         "    job 2 (regress) of ann holds mem=3G",
-        "  is behind 1 job of its queue with the same needs",
+        "  is number 2 of 2 jobs waiting",
     ]
     assert prompt("why 5[7]").splitlines()[1:] == ["5[7] is PEND", "  waits for job 3 to succeed"]
 
@@ -57,7 +57,7 @@ def test_why_names_the_hosts_that_take_no_jobs(live):
     for first, rest in (("h1", "nor do 2 other hosts"), ("h2", "nor does 1 other host")):
         prompt("step")
         lines = prompt("why 1").splitlines()
-        assert (lines[3], lines[-1]) == (f"    {first} takes no jobs: it is DISCONNECTED", f"    {rest}")
+        assert (lines[3], lines[8]) == (f"    {first} takes no jobs: it is DISCONNECTED", f"    {rest}")
 
 
 def test_why_of_a_job_that_does_not_wait(prompt):
@@ -69,7 +69,7 @@ def test_why_of_a_job_that_does_not_wait(prompt):
 def test_why_answers_under_the_settings_of_the_replay(recorded):
     prompt = Prompt(recorded.folder, Config(shared_resources={"vcs": 3}))
     prompt("goto 10")
-    assert "vcs" not in prompt("why 3")
+    assert "needs shared" not in prompt("why 3")
     assert "needs mem=4G" in prompt("why 3")
 
 

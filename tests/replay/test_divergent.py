@@ -124,17 +124,18 @@ def test_a_mismatch_shows_the_round_the_job_and_both_decisions_side_by_side(live
         (decision,) = rounds[1].decisions
         moved = rig.deepcopy(decision.allocation)
         moved.shares[0].amounts["slots"] = 2
-        rounds[1].decisions = [facts.Dispatch(decision.attempt, 0, decision.seen, moved)]
+        rounds[1].decisions = [facts.Dispatch(decision.attempt, 0, decision.seen, moved, decision.at)]
 
     rig.rewrite(cluster.folder, other_host)
     assert output(cluster.folder, decisions=False, verify=True) == [
         "[sim] MISMATCH round 1 2030-03-17T17:46:41.000 job 1",
-        "                  recorded           replayed",
-        "    decision      DISPATCH           DISPATCH",
-        "    attempt       1 of generation 1  1 of generation 1",
-        "  * allocation    h1 slots=2         h1 slots=1",
-        "    revision      0                  0",
-        "    log position  3                  3",
+        "                  recorded                 replayed",
+        "    decision      DISPATCH                 DISPATCH",
+        "    attempt       1 of generation 1        1 of generation 1",
+        "  * allocation    h1 slots=2               h1 slots=1",
+        "    revision      0                        0",
+        "    log position  3                        3",
+        "    at            2030-03-17T17:46:41.000  2030-03-17T17:46:41.000",
         "[sim] Rounds 1 to 1: 1 decision, and 1 of them differs from the recording.",
     ]
 

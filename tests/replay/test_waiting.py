@@ -18,7 +18,9 @@ from xce.scheduler.decisions import (
     SharedShort,
     Shortage,
 )
+from xce.scheduler.pending import Pending
 from xce.scheduler.subscriber import Subscriber
+from xce.scheduler.waiting import Waiting
 from xce.state import snapshot
 
 
@@ -126,7 +128,7 @@ def test_a_round_does_no_work_for_jobs_that_only_go_on_waiting(live, monkeypatch
         cluster.finish(*dispatches(first))
         calls = []
         with monkeypatch.context() as patch:
-            for owner, name in ((Allocator, "_fits"), (core.Scheduler, "_waits"), (core.Scheduler, "_last_said")):
+            for owner, name in ((Allocator, "_fits"), (Pending, "waits"), (Waiting, "_last_said")):
                 real = getattr(owner, name)
                 patch.setattr(owner, name, lambda *args, real=real: calls.append(1) or real(*args))
             assert len(cluster.round()) == 1
@@ -144,4 +146,4 @@ def test_only_dispatches_go_to_the_controller(live):
     subscriber.receive(CaughtUp())
     (sent,) = (message for message in subscriber.step(START, 0) if isinstance(message, Decisions))
     assert [type(each) for each in sent.decisions] == [facts.Dispatch]
-    assert list(subscriber.scheduler.waiting) == [2]
+    assert list(subscriber.scheduler.waiting.said) == [2]

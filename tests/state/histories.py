@@ -12,6 +12,7 @@ from xce.model.host import HostInfo
 from xce.model.indices import IndexSet
 from xce.model.job import JobState
 from xce.model.members import Invitation
+from xce.model.policies import FairShare, HostSettings
 from xce.model.resources import Allocation, Share
 from xce.model.spec import JobSpec
 
@@ -20,7 +21,7 @@ WEIGHTS = {
     "submitted": 14, "modified": 5, "controlled": 12, "configured": 2, "host_controlled": 3, "queue_controlled": 2,
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
     "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3, "upgraded": 1,
-    "probed": 3,
+    "probed": 3, "preempt": 8, "resume": 5, "scheduler_changed": 1,
 }  # fmt: skip
 
 
@@ -81,6 +82,9 @@ class Author:
             max_failures=self.pick(None, None, 1),
             retries=self.pick(0, 0, 2),
             rerun=not self.rarely(5),
+            project=self.pick("", "chip"),
+            retry_mem=self.pick(0, 150),
+            requeue_on=self.pick((), (), (1,)),
         )
 
     def submitted(self):
@@ -109,7 +113,13 @@ class Author:
     def configured(self):
         queues = {name: Queue() for name in self.pick(["normal"], ["normal", "urgent"], ["normal", "urgent"])}
         shared, probe = {"vcs": self.pick(1, 2, 3)}, self.pick("", "", "/probe")
-        return self.request(facts.Configured, Config(shared_resources=shared, host_probe=probe, queues=queues))
+        policies = {
+            "fair_share": self.pick(None, FairShare("1s"), FairShare("2s", {"vcs": 3})),
+            "releasable": self.pick((), ("vcs",)),
+            "hosts": self.pick({}, {"a": HostSettings(type="arm", gpus={"0": "t4"})}),
+        }
+        config = Config(shared_resources=shared, host_probe=probe, queues=queues, **policies)
+        return self.request(facts.Configured, config)
 
     def host_controlled(self):
         action = self.pick("close", "open", "open", "lock", "unlock", "unlock", "forget", "forget")
@@ -149,6 +159,21 @@ class Author:
         unheard_of = Attempt(number, self.pick(0, 1, 9), self.pick(1, self.state.generation), self.pick(1, 2, 5))
         return self.pick(unheard_of, self.pick(unheard_of, *self._attempts))
 
+    def preempt(self):
+        run = self.state.runs.get(attempt := self.attempt())
+        how, number = self.pick("suspend", "suspend", "requeue"), run.preemptions + 1 - self.rarely() if run else 1
+        return facts.Preempt(attempt, Allocation(()), how, self.pick(None, 1), number)
+
+    def resume(self):
+        suspended = [run for run in self.state.runs.values() if run.yielded]
+        if not suspended:
+            return self.reported()
+        run = self.pick(*suspended)
+        return facts.Resume(run.attempt, run.allocation, run.preemptions - self.rarely())
+
+    def scheduler_changed(self):
+        return facts.SchedulerChanged()
+
     def undelivered(self):
         return facts.Undelivered(self.attempt())
 
@@ -165,8 +190,8 @@ class Author:
         )
         if finding.status is not Status.RUNNING and self.rarely(30):
             finding = structs.replace(finding, epilog_failure="the epilog failed")
-        if attempt in self.state.runs:
-            return finding
+        if run := self.state.runs.get(attempt):
+            return structs.replace(finding, preemption=run.preemptions * bool(run.preemption or self.rarely()))
         allocation = Allocation((Share(self.pick(host, host, self.host()), {"slots": 1}),), {"vcs": 1})
         extras = {"spec": self.pick(self.spec(), self.spec(), None), "allocation": self.pick(allocation, None)}
         return structs.replace(finding, extra=not self.rarely(4), **extras)
@@ -175,7 +200,8 @@ class Author:
         attempts = [self.attempt() for _ in range(self.pick(1, 1, 2))]
         run = self.state.runs.get(attempts[0])
         host = run.allocation.host if run and not self.rarely() else self.host()
-        findings = tuple(self.finding(attempt, host) for attempt in dict.fromkeys(attempts))
+        findings = [self.finding(attempt, host) for attempt in dict.fromkeys(attempts)]
+        findings = tuple(sorted(findings, key=lambda each: each.spec is None))  # a real extra always has its job's spec
         return facts.Reported(host, findings, self.pick(None, "round"))
 
     def joined(self):

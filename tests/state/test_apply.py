@@ -153,7 +153,7 @@ def test_the_histories_reach_deep_states():
             seen["recalled"] += bool(gone & state.jobs.keys())
             seen["from before a restore"] += any(number in state.skipped_jobs for number in state.jobs)
             gone = set(range(1, state.next_job)) - state.jobs.keys() - set(state.skipped_jobs)
-    events = "ready started requeued adopted stale released suspended cancelling modified unknown dependency"
+    events = "ready started requeued adopted stale released suspended cancelling modified unknown dependency preempting resumed"
     shortages = "slots", "mem", "is"  # the last is a licence's
     wanted = *get_args(facts.Fact), *Standing, *events.split(), *shortages
     assert [each for each in (*wanted, "third attempt", "recalled", "from before a restore") if seen[each] < 5] == []

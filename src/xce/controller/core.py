@@ -28,6 +28,7 @@ from xce.model.facts import (
     RestoreReleased,
     Revoked,
     RoundEnded,
+    SchedulerChanged,
     Submitted,
     Undelivered,
 )
@@ -64,6 +65,7 @@ class Controller:
         self.feed = Feed(state, tail, self._outbox)
         self.sessions = Sessions(state, term, self.pipeline, self._outbox)
         self.scheduler_faults: dict[Peer, str | None] = {}
+        self._scheduler: Peer | None = None
         self._item_lists: dict[str, list[bytes]] = {}
         self._last_tick: float | None = None
         self._last_purge = 0
@@ -102,6 +104,9 @@ class Controller:
                 for decision in message.decisions:
                     self.pipeline.propose(decision, once=(type(decision), decision.attempt))
             case "scheduler", daemons.Subscribe():
+                if self._scheduler not in (None, peer):  # a term's first comes after the joins, which do as much
+                    self.pipeline.propose(SchedulerChanged())
+                self._scheduler = peer
                 self.feed.subscribe(peer, message)
             case "scheduler", daemons.Heartbeat():
                 self.scheduler_faults[peer] = message.fault

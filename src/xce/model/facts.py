@@ -172,6 +172,10 @@ class Resume(_Fact, frozen=True):
 Order = Dispatch | Preempt | Resume
 
 
+class SchedulerChanged(_Fact, frozen=True):
+    """Decisions made before this are declined: two schedulers' could together pass a limit."""
+
+
 class Undelivered(_Fact, frozen=True):
     """The primary that committed this dispatch did not send it."""
 
@@ -238,6 +242,7 @@ Fact = (
     | Dispatch
     | Preempt
     | Resume
+    | SchedulerChanged
     | Undelivered
     | HostJoined
     | Reported

@@ -81,6 +81,7 @@ _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.Dispatch: dispatch.dispatch,
     facts.Preempt: preemption.preempt,
     facts.Resume: preemption.resume,
+    facts.SchedulerChanged: dispatch.scheduler_changed,
     facts.Undelivered: dispatch.undelivered,
     facts.Reported: findings.reported,
     facts.HostJoined: hosts.joined,

@@ -26,6 +26,7 @@ class State:
     version: int = 1  # of the facts that the log may hold
     term: int = 0
     generation: int = 1
+    scheduler_since: int = 0  # the position at which the scheduler last changed
     next_job: int = 1
     skipped_jobs: IndexSet = field(default_factory=IndexSet)  # ids that a restore jumped over
     awaited_hosts: set[str] = field(default_factory=set)  # those that have not reported since a restore

@@ -1,7 +1,7 @@
 """Applying a scheduler's decision."""
 
 from xce.model.attempt import Run, Standing
-from xce.model.facts import Dispatch, Undelivered
+from xce.model.facts import Dispatch, SchedulerChanged, Undelivered
 from xce.model.resources import GPUS, Share, lacking
 from xce.state import lifecycle
 from xce.state.cluster import State
@@ -35,6 +35,8 @@ def _job_objection(state: State, fact: Dispatch) -> str | None:
         return "a host claims to run that attempt already"
     if fact.revision != job.revision:
         return "the job was modified"
+    if fact.seen < state.scheduler_since:
+        return "another scheduler may have decided meanwhile"
     if job.waiting_on is not None:
         return "the job waits for another"
     if job.spec.queue in state.paused_queues:
@@ -71,6 +73,10 @@ def _devices_are_free(state: State, share: Share) -> bool:
     others = (each for run in state.host_runs[share.host].values() for each in run.holdings.shares)
     taken = {device for each in others if each.host == share.host for device in each.devices.get(GPUS, ())}
     return set(share.devices.get(GPUS, ())) <= state.hosts[share.host].info.gpus.keys() - taken
+
+
+def scheduler_changed(state: State, fact: SchedulerChanged, out: Effects) -> None:
+    state.scheduler_since = state.position
 
 
 def undelivered(state: State, fact: Undelivered, out: Effects) -> None:

@@ -38,6 +38,7 @@ class Snapshot(Struct):
     version: int = 1
     unix_groups: dict[str, tuple[str, ...]] = {}
     accounts: Accounts = {}
+    scheduler_since: int = 0
 
 
 def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
@@ -61,6 +62,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         members=state.members,
         unix_groups=state.unix_groups,
         accounts=state.accounts,
+        scheduler_since=state.scheduler_since,
         awaited_hosts=sorted(state.awaited_hosts),
         blobs={} if for_mirror else state.blobs,
     )
@@ -82,6 +84,7 @@ def restore(snapshot: Snapshot) -> State:
         invitations=snapshot.invitations,
         members=snapshot.members,
         unix_groups=snapshot.unix_groups,
+        scheduler_since=snapshot.scheduler_since,
         awaited_hosts=set(snapshot.awaited_hosts),
     )
     for host in snapshot.hosts:

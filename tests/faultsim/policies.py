@@ -1,0 +1,91 @@
+"""The policies that a seed turns on, the options that meet them, and what no dispatch may then do."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from tests.faultsim.world import EPOCH_MS, Violation
+from xce.model.attempt import Standing
+from xce.model.config import Queue
+from xce.model.policies import Branch, FairShare, HostSettings, Limit, Reservation
+from xce.model.resources import GPUS, MEMORY, SLOTS
+
+LICENCE = "licence"
+PROJECTS = ("red", "blue")
+REQUEUE_CODES = tuple(range(1, 40))
+RESERVED = 4, 9  # seconds into the run
+CLOSED = 6, 8
+
+
+def _moment(second):
+    return datetime.fromtimestamp(EPOCH_MS // 1000 + second, UTC)
+
+
+def settings(world):
+    rng, chance = world.rng, world.chance
+    night = (f"{_moment(CLOSED[1]):%T}-{_moment(CLOSED[0]):%T}",)
+    how, grace = rng.choice(("suspend", "requeue")), rng.choice(("0s", "300ms"))
+    chosen = {
+        "policy": rng.choice(("easy", "easy", "fcfs")),
+        "placement": rng.choice(("pack", "spread")),
+        "releasable": (LICENCE,) * chance(0.5),
+        "queues": {
+            "normal": Queue(default=True, when_preempted=how, preempt_grace=grace, run_window=night * chance(0.2)),
+            "urgent": Queue(priority=90, preempts=("normal",)),
+        },
+        "hosts": {
+            "h1": HostSettings(gpus={"0": "t4", "1": "a100"}, variables={"os": "old"}),
+            "h2": HostSettings(run_window=night * chance(0.2)),
+        },
+    }
+    if chance(0.4):
+        chosen["fair_share"] = FairShare("5s", projects={"red": Branch(3), "blue": Branch()})
+    if chance(0.4):
+        chosen["limits"] = {"each": Limit(per=rng.choice((("project",), ("host", "project"))), jobs=2)}
+    if chance(0.2):
+        start, end = (_moment(second).isoformat() for second in RESERVED)
+        chosen["reservations"] = {"work": Reservation(start, end, ("h2",))}
+    return chosen
+
+
+def add_options(world, options, hosts):
+    """It asks for nothing that only an absent host has, since that would be refused."""
+    rng, chance = world.rng, world.chance
+    options |= {"project": rng.choice(PROJECTS), "queue": "urgent" if chance(0.25) else "normal"}
+    if chance(0.1):
+        options["exclusive"] = True
+    if chance(0.15) and "h1" in hosts:
+        options["resources"] |= rng.choice(({GPUS: 1}, {GPUS: 2}, {f"{GPUS}:a100": 1}))
+    elif chance(0.1):
+        options["select"] = "os != old"
+    if options.get("retries") and MEMORY in options["resources"]:
+        options["retry_mem"] = 250
+    if options.get("rerun", True) and chance(0.15):
+        options["requeue_on"] = REQUEUE_CODES
+
+
+def check_dispatch(state, run, decided_at):
+    spec, config, second = run.spec, state.config, (decided_at - EPOCH_MS) / 1000
+    ends = second + (spec.time_limit or 1e12) / 1000
+
+    def refuse(problem):
+        raise Violation(f"the dispatch of {run.attempt} {problem}", run.attempt.job)
+
+    for share in run.allocation.shares:
+        expected = spec.needs | ({SLOTS: state.hosts[share.host].info.capacity[SLOTS]} if spec.exclusive else {})
+        if not expected.items() <= share.amounts.items() or run.allocation.shared != spec.shared:
+            refuse("does not give what its job asks for")
+        if len(share.devices.get(GPUS, ())) != spec.needs.get(GPUS, 0):
+            refuse("does not name its GPUs")
+        if spec.select and share.host == "h1":
+            refuse("goes against its --select")
+        if config.reservations and share.host == "h2" and second < RESERVED[1] and ends > RESERVED[0]:
+            refuse("runs into a reservation")
+        windows = config.queues[spec.queue].run_window, config.hosts.get(share.host, HostSettings()).run_window
+        if any(windows) and CLOSED[0] <= second < CLOSED[1]:
+            refuse("falls outside a run window")
+    for limit in config.limits.values():
+        others = (each for each in state.runs.values() if each.standing is Standing.CURRENT)
+        alike = [each for each in others if each.spec.project == spec.project]
+        on_hosts = Counter(host for each in alike for host in each.allocation.hosts)
+        if (max(map(on_hosts.get, run.allocation.hosts)) if "host" in limit.per else len(alike)) > limit.jobs:
+            refuse("passes a limit")
