@@ -13,7 +13,7 @@ from xce.sim.debugger import COMMANDS
 @pytest.fixture
 def recorded(live):
     """Job 3 is submitted in round 2, waits for a licence and memory, and starts in round 13."""
-    cluster = live({"h1": 4, "h2": 1}, shared_resources={"vcs": 2})
+    cluster = live({"h1": 4, "h2": 1}, shared_resources={"vcs": 2}, placement="spread")
     cluster.submit(count=2, name="regress", mem=3 * GIB, shared={"vcs": 1})
     cluster.confirm(first := cluster.round())
     cluster.submit(count=2, name="synth", slots=2, mem=4 * GIB, shared={"vcs": 1})

@@ -21,7 +21,7 @@ WEIGHTS = {
     "submitted": 14, "modified": 5, "controlled": 12, "configured": 2, "host_controlled": 3, "queue_controlled": 2,
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
     "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3, "upgraded": 1,
-    "probed": 3, "preempt": 8, "resume": 5, "scheduler_changed": 1,
+    "probed": 3, "preempt": 8, "resume": 10, "scheduler_changed": 1,
 }  # fmt: skip
 
 
@@ -167,7 +167,12 @@ class Author:
     def resume(self):
         suspended = [run for run in self.state.runs.values() if run.yielded]
         if not suspended:
-            return self.reported()
+            warned = [run for run in self.state.runs.values() if run.preemption]
+            if not warned:
+                return self.preempt()
+            run = self.pick(*warned)
+            finding = Finding(run.attempt, Status.RUNNING, self.state.now, preemption=run.preemptions)
+            return facts.Reported(run.allocation.host, (finding,))
         run = self.pick(*suspended)
         return facts.Resume(run.attempt, run.allocation, run.preemptions - self.rarely())
 

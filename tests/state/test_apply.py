@@ -80,10 +80,11 @@ def test_the_books_equal_the_sum_over_runs_and_no_dispatch_overbooks(seed):
     for _, out in history(seed, state):
         hosts, shared = {name: Counter() for name in state.hosts}, Counter()
         for run in state.runs.values():
+            freed = Counter(dict.fromkeys(("slots", *run.preemption.releasable) if run.yielded else (), 99))
             for share in run.allocation.shares:
-                hosts[share.host] += Counter(share.amounts)
+                hosts[share.host] += Counter(share.amounts) - freed
             if run.standing is not Standing.GIVEN_UP:
-                shared += Counter(run.allocation.shared)
+                shared += Counter(run.allocation.shared) - freed
         assert (state.host_used, state.shared_used) == (hosts, shared)
 
         # Of what was asked for: a smaller host or an adoption may have taken something else past its capacity.
@@ -153,7 +154,8 @@ def test_the_histories_reach_deep_states():
             seen["recalled"] += bool(gone & state.jobs.keys())
             seen["from before a restore"] += any(number in state.skipped_jobs for number in state.jobs)
             gone = set(range(1, state.next_job)) - state.jobs.keys() - set(state.skipped_jobs)
-    events = "ready started requeued adopted stale released suspended cancelling modified unknown dependency preempting resumed"
+    events = "ready started requeued adopted stale released suspended cancelling modified unknown dependency"
+    events += " preempting resumed"
     shortages = "slots", "mem", "is"  # the last is a licence's
     wanted = *get_args(facts.Fact), *Standing, *events.split(), *shortages
     assert [each for each in (*wanted, "third attempt", "recalled", "from before a restore") if seen[each] < 5] == []

@@ -67,6 +67,4 @@ def load(path: str) -> Config:
     settings = config_file.parse(data, path)
     if not data.strip():
         say(f"{path} is empty, so every key takes its default.")
-    if any(queue.preempts for queue in settings.queues.values()):
-        say(f"{path}: 'preempts' is checked and kept, but this version preempts no job.")
     return settings
