@@ -1,4 +1,4 @@
-"""Running one of the site's commands: its submit filter, prolog, epilog or host probe."""
+"""Running one of the site's commands: its submit filter, prolog, epilog or a probe."""
 
 import logging
 import os

@@ -82,10 +82,12 @@ def test_a_host_resource_is_used_where_it_is_and_in_turn(idle, gate):
 def test_a_licence_is_shared_by_all_hosts_and_follows_the_configuration(idle):
     job = idle.submit(FOREVER, "--array", "1-3", "--resource", "vcs=2")
     assert passed_over(idle, job) == ["RUN", "PEND", "PEND"]
-    assert idle.json("resources") == [{"name": "vcs", "total": 3, "used": 2}]
+    assert idle.json("resources") == [
+        {"name": "vcs", "total": 3, "used": 2, "outside": None, "free": 1, "status": [], "detail": ""}
+    ]
     idle.configure("allow_root_jobs: true" + SETTINGS.replace("vcs: 3", "vcs: 4"))
     assert passed_over(idle, job) == ["RUN", "RUN", "PEND"]
-    assert idle.xce("resources").stdout.split() == ["RESOURCE", "TOTAL", "USED", "vcs", "4", "4"]
+    assert idle.xce("resources").stdout.split()[7:] == ["vcs", "ok", "4", "4", "-", "0", "-"]
     idle.configure("allow_root_jobs: true" + SETTINGS)
 
 

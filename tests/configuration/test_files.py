@@ -22,13 +22,18 @@ queues:
     normal: {description: "Everyday work", default: True, priority: 040}   # a comment
 shared_resources: {matlab: 2, vcs: 10}
 host_groups: {big: ["big*"]}
-hosts: {"gpu*": {gpus: {0: a100}, resources: {scratch: 2}, variables: {os: rhel9}, type: x86_64}}
+hosts: {"gpu*": {gpus: {0: a100}, resources: {scratch: 2}, variables: {os: rhel9}, type: x86_64, busy_load: 07.50}}
 reservations: {upgrade: {hosts: ["*"], end: 2030-02-01 06:00, start: 2030-01-31 22:00}}
 limits: {everybody: {resources: {vcs: 4}, mem: 1024G, jobs: 100, per: [queue, user]}}
 fair_share: {groups: {chip: {projects: {tapeout: {shares: 4}}, shares: 3}}, weights: {gpus: 8}, half_life: 24h}
 projects: {tapeout: {groups: [chip], users: []}}
 groups: {chip: {unix_groups: [eda], users: [ada]}}
 releasable: [vcs]
+resource_probe: /etc/xce/lmstat-probe vcs=VCSRuntime_Net
+resource_probe_timeout: 20000ms
+resource_probe_interval: 60s
+probed_resources: [vcs, vcs]
+checkout_within: 300s
 time_zone: Europe/Oslo
 placement: Spread
 policy: FCFS

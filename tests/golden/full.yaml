@@ -36,9 +36,14 @@ limits:
 reservations:
   upgrade: {start: '2030-01-31 22:00', end: '2030-02-01 06:00', hosts: ['*']}
 hosts:
-  gpu*: {type: x86_64, variables: {os: rhel9}, resources: {scratch: 2}, gpus: {'0': a100}}
+  gpu*: {type: x86_64, variables: {os: rhel9}, resources: {scratch: 2}, gpus: {'0': a100}, busy_load: 7.5}
 host_groups:
   big: [big*]
+resource_probe: /etc/xce/lmstat-probe vcs=VCSRuntime_Net
+resource_probe_timeout: 20s
+resource_probe_interval: 1m
+probed_resources: [vcs]
+checkout_within: 5m
 shared_resources:
   vcs: 10
   matlab: 2

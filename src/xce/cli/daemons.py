@@ -123,9 +123,11 @@ def worker(prog: str, argv: list[str]) -> None:
     _add_shared_options(parser)
     arguments = parser.parse_args(argv)
 
+    from xce.net import logs
     from xce.net.runtime import run_daemon
     from xce.worker.daemon import WorkerDaemon
     from xce.worker.machine import discover
 
+    logs.configure("worker")  # discovery may have a driver to complain of
     info = discover(arguments.slots, dict(arguments.resource))
     run_daemon("worker", WorkerDaemon(*_home_and_name("worker", arguments), info, arguments.controller).run())

@@ -98,12 +98,14 @@ def queues(prog: str, argv: list[str]) -> None:
 
 def resources(prog: str, argv: list[str]) -> None:
     def line(resource: Row) -> Sequence[object]:
-        return resource["name"], resource["total"], resource["used"]
+        amounts = (resource[key] for key in ("total", "used", "outside", "free"))
+        return resource["name"], ",".join(resource["status"]) or "ok", *amounts, resource["detail"]
 
     parser = Parser(
         prog, "List shared resources, such as licences. `xce hosts` shows those of each host.", "xce resources"
     )
-    _simple_listing(parser, argv, "Resources", ("RESOURCE", "TOTAL", "USED"), line)
+    headers = "RESOURCE", "STATUS", "TOTAL", "USED", "OUTSIDE", "FREE", "DETAIL"
+    _simple_listing(parser, argv, "Resources", headers, line)
 
 
 def _simple_listing(

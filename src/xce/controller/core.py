@@ -8,6 +8,7 @@ from itertools import islice
 from msgspec import msgpack, structs
 
 from xce.controller.feed import Feed, Tail
+from xce.controller.licences import Licences
 from xce.controller.outbox import Close, Outbox, Peer, Say, Send
 from xce.controller.pipeline import Pipeline
 from xce.controller.sessions import Sessions
@@ -18,6 +19,7 @@ from xce.model.facts import (
     Elected,
     Enrolled,
     Entry,
+    HostBusy,
     HostControlled,
     HostProbed,
     Invited,
@@ -64,6 +66,7 @@ class Controller:
         self.pipeline = Pipeline()
         self.feed = Feed(state, tail, self._outbox)
         self.sessions = Sessions(state, term, self.pipeline, self._outbox)
+        self.licences = Licences(state, self.pipeline)
         self.scheduler_faults: dict[Peer, str | None] = {}
         self._scheduler: Peer | None = None
         self._item_lists: dict[str, list[bytes]] = {}
@@ -115,7 +118,7 @@ class Controller:
                 self._outbox.append(Close(peer, f"a {peer.role} may not send {type(message).__name__}"))
 
     def _from_worker(self, peer: Peer, message: Heartbeat | daemons.Update | daemons.ReportPage) -> None:
-        if self.sessions.heard_from(peer) is None:
+        if (session := self.sessions.heard_from(peer)) is None:
             return
         match message:
             case daemons.Update():
@@ -124,6 +127,8 @@ class Controller:
                 self.sessions.rounds.receive(peer, message, self.sessions.listened)
             case daemons.Heartbeat():
                 self.feed.measured(peer.name, message.usage)
+                if (host := self.state.hosts.get(peer.name)) and host.busy != message.busy:
+                    self.pipeline.propose(HostBusy(host.name, session.id, message.busy), once=("busy", host.name))
                 self._outbox.append(Send(peer, Heartbeat()))
 
     def _probed(self, peer: Peer, result: daemons.Probed) -> None:
@@ -167,6 +172,7 @@ class Controller:
         entry = self.pipeline.landed()
         happened = apply_entry(self.state, entry)
         self.feed.publish(entry)
+        self.licences.follow(happened)
         for effect in happened:
             self._act_on(effect)
         for fact in entry.facts:

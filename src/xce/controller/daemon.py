@@ -18,6 +18,7 @@ from xce.controller.lobby import Lobby
 from xce.controller.membership import Membership
 from xce.controller.primary import Primary
 from xce.controller.reception import Reception
+from xce.controller.resource_probe import probe_resources
 from xce.controller.service import Service
 from xce.controller.standby import Standby
 from xce.home import Daemon, Home, remove_files
@@ -117,7 +118,7 @@ class ControllerDaemon:
             self._serving = Reception(primary, Service(self._home, primary, address, membership, examiner), membership)
             self._lobby.announce(Leading(core.state.generation, core.term))
             log.info("primary for term %d, from entry %d", core.term, core.state.position)
-            await race(self._serving.follow_membership(), examiner.raise_version())
+            await race(self._serving.follow_membership(), examiner.raise_version(), probe_resources(primary))
 
         async def give_way() -> None:
             """Cut off from etcd, it would otherwise keep this machine's commands waiting until it gave up."""

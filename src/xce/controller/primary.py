@@ -38,7 +38,7 @@ class Primary:
         self.links: dict[Peer, Link[ToController]] = {}
         self.standbys: dict[Link[ToController], StandingBy] = {}
         self.faults: dict[str, str] = {}
-        self.leading, self.members_changed = asyncio.Event(), asyncio.Event()
+        self.leading, self.members_changed, self.reconfigured = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._log = store
         self.bytes_since_snapshot, self._snapshot_after = bytes_since_snapshot, SNAPSHOT_AFTER_BYTES
         self._work, self._room, self._snapshot_wanted = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -84,6 +84,8 @@ class Primary:
                 waiter.set_result(effect.answer)
             elif isinstance(effect, effects.MembersChanged):
                 self.members_changed.set()
+            elif isinstance(effect, effects.ConfigChanged):
+                self.reconfigured.set()
         self.leading.set()
         self._room.set()
 

@@ -31,7 +31,7 @@ from xce.model.spec import Blobs
 from xce.model.units import format_time, now_ms, parse_duration
 from xce.net.link import Link
 from xce.protocol import requests
-from xce.state import queues, restoration, views
+from xce.state import licences, queues, restoration, views
 from xce.store.history import STORY_PAGE
 
 ROWS_PER_PAGE = 1000
@@ -202,6 +202,7 @@ class Service:
             faults.append("No scheduler is connected, so no job starts.")
         if self._state.awaited_hosts:
             faults.append(restoration.describe_wait(self._state))
+        faults += licences.faults(self._state)
         return {"primary": self._address, "daemons": daemons, "api": None, "faults": faults}
 
 

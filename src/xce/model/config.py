@@ -110,6 +110,17 @@ class Config(Struct, frozen=True):
     reservations: dict[Name, policies.Reservation] = {}
     hosts: Annotated[dict[Word, policies.HostSettings], Meta(description="By name, or by a pattern.")] = {}
     host_groups: dict[Name, policies.Hosts] = {}
+    resource_probe: Annotated[CommandLine, Meta(description="Reports how much of each shared resource is free.")] = ""
+    resource_probe_timeout: Annotated[Duration, Meta(description="Past this, the probed resources are STALE.")] = "30s"
+    resource_probe_interval: Annotated[Duration, Meta(description="The pause between two of its runs.")] = "15s"
+    probed_resources: Annotated[Names, Meta(description="The shared resources that it reports. By default all.")] = ()
+    checkout_within: Annotated[
+        Duration | None, Meta(description="A job that has run this long is taken to have checked out its licences.")
+    ] = None
+
+    @property
+    def probed(self) -> Names:
+        return (self.probed_resources or tuple(sorted(self.shared_resources))) if self.resource_probe else ()
 
     @property
     def silence_limit(self) -> float:

@@ -19,7 +19,7 @@ from xce.model.units import parse_duration, parse_size
 
 Path = tuple[str, ...]
 
-_SITE_COMMANDS = ("submit_filter", "prolog", "epilog", "host_probe")
+_SITE_COMMANDS = ("submit_filter", "prolog", "epilog", "host_probe", "resource_probe")
 
 
 class Contradiction(BadInput):
@@ -30,7 +30,13 @@ class Contradiction(BadInput):
 
 def check(config: Config) -> None:
     timeouts = (f"{name}_timeout" for name in _SITE_COMMANDS)
-    for key in ("heartbeat_interval", "worker_resync_timeout", "host_probe_interval", *timeouts):
+    for key in (
+        "heartbeat_interval",
+        "worker_resync_timeout",
+        "host_probe_interval",
+        "resource_probe_interval",
+        *timeouts,
+    ):
         if parse_duration(getattr(config, key)) < 10:
             raise Contradiction((key,), "must be at least 10ms.")
     for key in _SITE_COMMANDS:
@@ -42,6 +48,9 @@ def check(config: Config) -> None:
     for name in config.shared_resources:
         if name in (*BUILT_IN, JOBS):
             raise Contradiction(("shared_resources", name), "every host has a resource of this name; choose another.")
+    _check_names(("probed_resources",), config.probed_resources, config.shared_resources, "shared resource")
+    if config.resource_probe and not config.shared_resources:
+        raise Contradiction(("resource_probe",), "has nothing to report on: name the licences under shared_resources.")
     if not config.queues:
         raise Contradiction(("queues",), "name at least one queue, or leave this key out.")
     defaults = [name for name, queue in config.queues.items() if queue.default]

@@ -167,6 +167,10 @@ def _scalar(text: str, kind: inspect.Type) -> object:
             if not least <= int(text) <= most:
                 raise BadInput(f"must be at least {least}." if int(text) < least else f"must be at most {most}.")
             return int(text)
+        case inspect.FloatType(le=int(most)):
+            if not re.fullmatch(r"[0-9]{0,20}\.?[0-9]{1,20}", text) or float(text) > most:
+                raise BadInput(f"'{text}' is not a number from 0 to {most}, such as 7.5.")
+            return float(text)
         case inspect.StrType() if kind.pattern == DURATION_PATTERN:
             return format_duration(parse_duration(text))  # one spelling, so equal settings build to equal bytes
         case inspect.StrType() if kind.pattern == SIZE_PATTERN:

@@ -13,6 +13,7 @@ from xce.model.host import HostInfo, SessionId
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
 from xce.model.members import Invitation
+from xce.model.outside_use import OutsideUse
 from xce.model.resources import Allocation
 from xce.model.spec import Blobs, JobSpec
 
@@ -224,6 +225,16 @@ class HostProbed(HostFact, frozen=True):
     problem: str | None
 
 
+class HostBusy(HostFact, frozen=True):
+    reason: str | None  # None if it no longer is
+
+
+class ResourcesProbed(_Fact, frozen=True):
+    """The primary's new estimates, for those shared resources whose estimate has changed."""
+
+    uses: dict[str, OutsideUse]
+
+
 Fact = (
     Elected
     | Restored
@@ -251,6 +262,8 @@ Fact = (
     | HostSilent
     | HostLost
     | HostProbed
+    | HostBusy
+    | ResourcesProbed
 )
 
 

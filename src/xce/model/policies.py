@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from xce.model.resources import GPUS, JOBS, MEMORY, SLOTS, Amounts
-from xce.model.setting_types import Count, Duration, Name, Names, Size, Word, Words
+from xce.model.setting_types import Count, Duration, LoadAverage, Name, Names, Size, Word, Words
 from xce.model.units import parse_size
 
 Users = Annotated[Words, Meta(description="Names of users.")]
@@ -116,8 +116,10 @@ class HostSettings(Struct, frozen=True):
     resources: Annotated[dict[Name, Count], Meta(description="Amounts that the host has, for --resource.")] = {}
     gpus: Annotated[dict[Name, Name] | None, Meta(description="The type of each GPU, by its device id.")] = None
     run_window: RunWindow = ()
-    busy_load: Annotated[Count | None, Meta(description="It is BUSY above this load average.")] = None
-    busy_mem: Annotated[Size | None, Meta(description="It is BUSY with less memory available than this.")] = None
+    busy_load: Annotated[LoadAverage | None, Meta(description="It is BUSY above this load average.")] = None
+    busy_mem: Annotated[Size | None, Meta(description="It is BUSY with less available. By default 5%, up to 1G.")] = (
+        None
+    )
 
 
 def _bytes(size: str | None) -> int | None:

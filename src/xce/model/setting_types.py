@@ -12,6 +12,7 @@ Size = Annotated[str, Meta(pattern=SIZE_PATTERN)]
 Name = Annotated[str, Meta(pattern=limits.IDENTIFIER)]
 Word = Annotated[str, Meta(max_length=256)]
 Count = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
+LoadAverage = Annotated[float, Meta(ge=0, le=1_000_000)]
 CommandLine = Annotated[str, Meta(max_length=limits.PATH_BYTES)]  # empty for none
 Names = tuple[Name, ...]
 Words = tuple[Word, ...]

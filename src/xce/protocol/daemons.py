@@ -44,6 +44,7 @@ class Heartbeat(Message, frozen=True):
 
     usage: tuple[Usage, ...] = ()
     fault: str | None = None  # a scheduler's, for `xce status`
+    busy: Text | None = None  # why a worker's host is BUSY
 
 
 class Seek(Message, frozen=True):

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from xce.model import conditions, host_settings
 from xce.model.job import Job
+from xce.model.outside_use import OutsideUse
 from xce.model.resources import Amounts
 from xce.model.spec import JobSpec
 from xce.scheduler import remedies
@@ -43,6 +44,7 @@ class Reason(Struct, frozen=True):
     obstacle: Obstacle
     holdings: list[Holding] = []
     hopeless: bool = False  # no job's end would remove it
+    outside: dict[str, OutsideUse] = {}
 
 
 class Standing(Struct, frozen=True):
@@ -144,7 +146,9 @@ def _reason(scheduler: Scheduler, survey: Round, spec: JobSpec, obstacle: Obstac
             holdings.append(Holding(name, sum(amount for _, amount in rest), None, len(rest)))
     if isinstance(obstacle, HostsShort):
         return Reason(obstacle, holdings, len(survey.allocator.hosts.large_enough(spec)) < spec.hosts)
-    return Reason(obstacle, holdings, any(each.need > each.total for each in obstacle.shortages))
+    probed = scheduler.state.probed_resources if isinstance(obstacle, SharedShort) else {}
+    outside = {each.resource: probed[each.resource] for each in obstacle.shortages if each.resource in probed}
+    return Reason(obstacle, holdings, any(each.need > each.total for each in obstacle.shortages), outside)
 
 
 def _held(scheduler: Scheduler, obstacle: SharedShort | HostsShort | LimitReached) -> Iterator[tuple[int, Amounts]]:

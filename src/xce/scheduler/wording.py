@@ -95,7 +95,14 @@ def _shortages(shortages: Iterable[Shortage]) -> str:
 def reason(explanation: Explanation, one: Reason) -> str:
     if isinstance(one.obstacle, decisions.Dependency) and explanation.awaits:
         return f"waits for {explanation.awaits}"
-    return obstacle(one.obstacle)
+    outside = (
+        f"no {name} is given out, because {use.problem}"
+        if use.problem
+        else f"{name}={use.outside} is in use outside the cluster"
+        for name, use in one.outside.items()
+        if use.problem or use.outside
+    )
+    return "; ".join((obstacle(one.obstacle), *outside))
 
 
 def lines(explanation: Explanation) -> Iterator[str]:

@@ -12,6 +12,7 @@ from xce.state import (
     dispatch,
     findings,
     hosts,
+    licences,
     lifecycle,
     members,
     preemption,
@@ -90,4 +91,6 @@ _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.HostSilent: hosts.silent,
     facts.HostLost: hosts.lost,
     facts.HostProbed: hosts.probed,
+    facts.HostBusy: hosts.busy,
+    facts.ResourcesProbed: licences.probed,
 }

@@ -13,6 +13,7 @@ from xce.model.host import Contact, Host
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
 from xce.model.members import Invitation, Member
+from xce.model.outside_use import UNREPORTED, OutsideUse
 from xce.model.resources import Amounts, charge
 from xce.model.spec import Blobs
 
@@ -40,6 +41,7 @@ class State:
     members: dict[str, Member] = field(default_factory=dict)
     unix_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each user, at their last submission
     accounts: Accounts = field(default_factory=dict)  # kept only under fair share
+    outside_use: dict[str, OutsideUse] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     blobs: Blobs = field(default_factory=dict)  # empty in a mirror
 
@@ -94,7 +96,12 @@ class State:
     @property
     def shared_capacity(self) -> Amounts:
         """What the cluster's jobs may hold."""
-        return self.config.shared_resources
+        totals = self.config.shared_resources
+        return totals | {name: min(totals[name], use.left) for name, use in self.probed_resources.items()}
+
+    @property
+    def probed_resources(self) -> dict[str, OutsideUse]:
+        return {name: self.outside_use.get(name, UNREPORTED) for name in self.config.probed}
 
     def add_job(self, job: Job, blobs: Blobs) -> None:
         self.jobs[job.id] = job

@@ -64,7 +64,7 @@ def _placement_objection(state: State, fact: Dispatch) -> str | None:
             return f"host {share.host} has too little {name} free"
         if share.devices and not _devices_are_free(state, share):
             return f"a GPU of host {share.host} is taken or gone"
-    if name := lacking(fact.allocation.shared, state.config.shared_resources, state.shared_used):
+    if name := lacking(fact.allocation.shared, state.shared_capacity, state.shared_used):
         return f"too little {name} is free"
     return None
 

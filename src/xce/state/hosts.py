@@ -5,6 +5,7 @@ from xce.model.errors import suggest
 from xce.model.facts import (
     Answer,
     Elected,
+    HostBusy,
     HostControlled,
     HostFact,
     HostJoined,
@@ -16,7 +17,7 @@ from xce.model.facts import (
 )
 from xce.model.host import Contact, Host, HostInfo
 from xce.model.host_settings import configured_info
-from xce.state import lifecycle
+from xce.state import licences, lifecycle
 from xce.state.cluster import State
 from xce.state.effects import Admitted, Effects, HostChanged, HostDescribed
 
@@ -27,6 +28,7 @@ def elected(state: State, fact: Elected, out: Effects) -> None:
     if fact.term <= state.term:
         return
     state.term = fact.term
+    licences.outdate(state)
     for host in state.hosts.values():
         if host.connected:
             _set_contact(host, Contact.DISCONNECTED, out)
@@ -94,6 +96,12 @@ def lost(state: State, fact: HostLost, out: Effects) -> None:
 def probed(state: State, fact: HostProbed, out: Effects) -> None:
     if (host := _host_of(state, fact)) and state.config.host_probe:
         set_health(host, fact.variables, fact.problem, out)
+
+
+def busy(state: State, fact: HostBusy, out: Effects) -> None:
+    if (host := _host_of(state, fact)) and host.busy != fact.reason:
+        host.busy = fact.reason
+        out.append(HostChanged(host.name, f"busy: {fact.reason}" if fact.reason else "no longer busy"))
 
 
 def set_health(host: Host, variables: dict[str, str], problem: str | None, out: Effects) -> None:

@@ -55,7 +55,7 @@ def resume(state: State, fact: Resume, out: Effects) -> None:
     if run is None or not run.yielded or not run.preemption or run.preemption.number != fact.number:
         return
     freed = part_of(run.allocation, run.preemption.frees)
-    has_room = fits(freed.shared, state.config.shared_resources, state.shared_used) and all(
+    has_room = fits(freed.shared, state.shared_capacity, state.shared_used) and all(
         fits(share.amounts, state.hosts[share.host].info.capacity, state.host_used[share.host])
         for share in freed.shares
     )

@@ -3,7 +3,7 @@
 from xce.model.config import Config
 from xce.model.errors import suggest
 from xce.model.facts import Answer, Configured, QueueControlled
-from xce.state import hosts
+from xce.state import hosts, licences
 from xce.state.cluster import State
 from xce.state.effects import ConfigChanged, Effects
 
@@ -18,6 +18,7 @@ def configured(state: State, fact: Configured, out: Effects) -> Answer:
             )
             return Answer(state.now, refusal=refusal)
     _switch_to(state, fact.config)
+    licences.forget_unprobed(state)
     state.closed_queues -= removed
     state.paused_queues -= removed
     for host in state.hosts.values():

@@ -11,6 +11,7 @@ from xce.model.host import Host
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.members import Invitation, Member
+from xce.model.outside_use import OutsideUse
 from xce.model.spec import Blobs
 from xce.state.cluster import State
 
@@ -38,6 +39,7 @@ class Snapshot(Struct):
     version: int = 1
     unix_groups: dict[str, tuple[str, ...]] = {}
     accounts: Accounts = {}
+    outside_use: dict[str, OutsideUse] = {}
     scheduler_since: int = 0
 
 
@@ -62,6 +64,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         members=state.members,
         unix_groups=state.unix_groups,
         accounts=state.accounts,
+        outside_use=state.outside_use,
         scheduler_since=state.scheduler_since,
         awaited_hosts=sorted(state.awaited_hosts),
         blobs={} if for_mirror else state.blobs,
@@ -84,6 +87,7 @@ def restore(snapshot: Snapshot) -> State:
         invitations=snapshot.invitations,
         members=snapshot.members,
         unix_groups=snapshot.unix_groups,
+        outside_use=dict(snapshot.outside_use),
         scheduler_since=snapshot.scheduler_since,
         awaited_hosts=set(snapshot.awaited_hosts),
     )

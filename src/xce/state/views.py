@@ -236,7 +236,16 @@ def queues(state: State, now: int) -> list[Row]:
 
 def resources(state: State) -> list[Row]:
     totals = dict.fromkeys(state.shared_used, 0) | state.config.shared_resources
-    return [_resource(name, total, state.shared_used) for name, total in sorted(totals.items())]
+    rows, capacity, probed = [], state.shared_capacity, state.probed_resources
+    for name, total in sorted(totals.items()):
+        row, use = _resource(name, total, state.shared_used), probed.get(name)
+        row |= {"outside": None, "free": max(capacity.get(name, 0) - row["used"], 0), "status": [], "detail": ""}
+        if use and use.problem:
+            row |= {"status": ["STALE"], "detail": use.problem}
+        elif use:
+            row |= {"outside": use.outside, "detail": f"the probe reports {use.total} in all" * (use.total != total)}
+        rows.append(row)
+    return rows
 
 
 def _resource(name: str, total: int, used: dict[str, int]) -> Row:

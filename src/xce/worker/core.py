@@ -10,9 +10,11 @@ from msgspec import Struct, structs
 from xce.model.attempt import Attempt, Finding, Status
 from xce.model.config import Config
 from xce.model.host import HostInfo
+from xce.model.host_settings import settings_of
 from xce.model.units import seconds
 from xce.protocol import daemons, keeper
 from xce.protocol.daemons import Heartbeat, Message, Usage, pages
+from xce.worker.busy import Gauge, Load
 
 KEEPER_GRACE = 5.0  # seconds past a round's timeout, so that a keeper that is only slow is asked again first
 
@@ -53,6 +55,8 @@ class Worker:
         self._newest_primary = (0, 0)
         self._usage: tuple[Usage, ...] = ()
         self._probed: daemons.Probed | None = None
+        self._load: Load | None = None
+        self._gauge = Gauge(settings_of(self.config, name))
         self._outbox: list[Action] = []
         self._connected = False
         self._reporting = False  # no round is awaited, so news goes out as it happens
@@ -111,7 +115,18 @@ class Worker:
 
     def _beat(self, now: float) -> None:
         self._last_beat = now
-        self._outbox.append(ToPrimary(Heartbeat(self._usage if self._reporting else ())))
+        self._outbox.append(ToPrimary(Heartbeat(self._usage if self._reporting else (), busy=self._gauge.reason)))
+
+    def measured(self, load: Load) -> None:
+        self._load = load
+        self._gauge.read(load)
+
+    def _configure(self, config: Config) -> None:
+        self.config = config
+        if (settings := settings_of(config, self.name)) != self._gauge.settings:
+            self._gauge = Gauge(settings)
+            if self._load:
+                self._gauge.read(self._load)
 
     def from_primary(self, message: daemons.ToWorker, now: float) -> None:
         if not self._connected:
@@ -127,7 +142,7 @@ class Worker:
             case daemons.Steer() | daemons.Signal():
                 self._outbox.append(ToKeeper(message))
             case daemons.Configure():
-                self.config = message.config
+                self._configure(message.config)
                 self._outbox.append(ToKeeper(message))
                 self._beat(now)  # the interval may be shorter now
             case daemons.Reconciled():

@@ -25,6 +25,7 @@ from xce.protocol.daemons import OpenOutput, OutputOpened, ToWorker
 from xce.protocol.keeper import FromKeeper, Hello, Retire
 from xce.worker import core, output
 from xce.worker.keeper.folder import ALREADY_KEPT, Folder
+from xce.worker.machine import measure_load
 from xce.worker.probe import Prober
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class WorkerDaemon:
 
     async def run(self) -> None:
         with self._home.registered("worker", self._core.name) as registration:
-            duties = [self._keep_keeper(), self._clear_old_output(), self._prober.run()]
+            duties = [self._watch_load(), self._keep_keeper(), self._clear_old_output(), self._prober.run()]
             if not tls.key_path(self._home).exists():  # or else a controller of this home takes the commands
                 duties.append(renew_forever(self._home, "worker", self._core.name, self._dialer))
                 duties.append(listen.serve(listen.bind_local(self._home, registration), self._serve_command))
@@ -196,6 +197,11 @@ class WorkerDaemon:
                 link.abort()
         except OSError as error:
             log.debug("the output stream of attempt %s has ended: %r", order.attempt, error)
+
+    async def _watch_load(self) -> None:
+        while True:
+            self._core.measured(measure_load())
+            await asyncio.sleep(1)
 
     async def _clear_old_output(self) -> None:
         while True:
