@@ -67,7 +67,7 @@ def test_why_of_a_job_that_does_not_wait(prompt):
 
 
 def test_why_answers_under_the_settings_of_the_replay(recorded):
-    prompt = Prompt(recorded.folder, Config(shared_resources={"vcs": 3}))
+    prompt = Prompt(recorded.folder, Config(shared_resources={"vcs": 3}, placement="spread"))
     prompt("goto 10")
     assert "needs shared" not in prompt("why 3")
     assert "needs mem=4G" in prompt("why 3")
@@ -103,7 +103,7 @@ def test_a_breakpoint_that_cannot_be_reached_gets_a_hint(prompt):
 
 
 def test_continue_stops_at_a_mismatch_when_verifying(recorded):
-    prompt = Prompt(recorded.folder, Config(shared_resources={"vcs": 3}), verify=True)
+    prompt = Prompt(recorded.folder, Config(shared_resources={"vcs": 3}, placement="spread"), verify=True)
     assert "[sim] MISMATCH round 2 " in prompt("continue")
     assert prompt.round == 2 and prompt.debugger.mismatched
 

@@ -51,14 +51,16 @@ class Allocation(Struct, array_like=True, frozen=True, gc=False):
 
 def lacking(need: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str, int]) -> str | None:
     """The first resource of which too little is free."""
-    for name, amount in need.items():
-        if used.get(name, 0) + amount > capacity.get(name, 0):
-            return name
-    return None
+    if fits(need, capacity, used):
+        return None
+    return next(name for name, amount in need.items() if not fits({name: amount}, capacity, used))
 
 
 def fits(need: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str, int]) -> bool:
-    return lacking(need, capacity, used) is None
+    for name, amount in need.items():  # noqa: SIM110  the scheduler's hottest loop, and `all` takes twice as long
+        if used.get(name, 0) + amount > capacity.get(name, 0):
+            return False
+    return True
 
 
 def charge(used: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:

@@ -23,13 +23,15 @@ from xce.scheduler.policies.backfill import Promise
 from xce.scheduler.policies.placement import need_on
 from xce.scheduler.terms import Terms
 
+_NO_CLAIMS = resumption.Claims()
+
 
 class Allocator:
     """Serves one round. `promises` are those made to jobs ahead of the one in question."""
 
     def __init__(self, hosts: OpenHosts, shared_capacity: Amounts, occupancy: Occupancy, now: int) -> None:
         self.hosts, self.shared_capacity, self.occupancy, self.now = hosts, shared_capacity, occupancy, now
-        self.claims = resumption.Claims()
+        self.claims = _NO_CLAIMS
         self._books = occupancy.books
 
     def ends(self, spec: JobSpec) -> int | None:

@@ -8,6 +8,7 @@ import heapq
 from bisect import bisect_left, insort
 from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 
 from xce.model.resources import SLOTS
@@ -57,6 +58,15 @@ class Shape:
 
 
 Line = list[tuple[int, int, int, Shape]]  # sorted by the place of each shape's first
+
+
+def _walk(blocked: Container[Shape], line: Line) -> Iterator[Shape]:
+    place = 0
+    while place < len(line):
+        shape = line[place][3]
+        yield shape
+        if shape in blocked:
+            place += 1
 
 
 class Picker:
@@ -121,19 +131,11 @@ class Picker:
 
     def turns(self, blocked: Container[Shape], standings: fair_share.Standings | None) -> Iterator[Shape]:
         """A shape has another turn, in its first job's place, until the caller puts it in `blocked`."""
-
-        def walk(line: Line) -> Iterator[Shape]:
-            place = 0
-            while place < len(line):
-                shape = line[place][-1]
-                yield shape
-                place += shape in blocked
-
-        for lines in self.tiers.values():
-            if standings is not None and len(lines) > 1:
-                yield from fair_share.interleave(dict(lines), walk, standings)
-            elif lines:
-                yield from walk(*lines.values())
+        tiers = [lines for lines in self.tiers.values() if lines]
+        if standings is None:
+            return chain.from_iterable([_walk(blocked, lines[()]) for lines in tiers])
+        walk = partial(_walk, blocked)
+        return chain.from_iterable(fair_share.interleave(dict(lines), walk, standings) for lines in tiers)
 
     def first_shapes(self, count: int) -> list[Shape]:
         """Fair share aside."""

@@ -10,6 +10,7 @@ from xce.model.resources import Amounts, part_of
 from xce.scheduler.occupancy import Holder
 from xce.scheduler.picker import Demand
 from xce.scheduler.planner import Planner
+from xce.scheduler.policies import run_windows
 from xce.scheduler.round import Evict, Round, Start
 
 
@@ -34,6 +35,7 @@ class Projection:
         self._occupancy, self._run_time = planner.occupancy, run_time
         self._alarms: list[tuple[int, int, Life]] = []
         self._count = 0
+        self._has_windows = run_windows.any_in(planner.config)
 
     def take_over(self, holder: Holder, now: int, ends: int | None) -> None:
         """An attempt that is running already, and that the accounts know of."""
@@ -83,7 +85,9 @@ class Projection:
 
     def round(self, now: int) -> list[Life]:
         """Returns the attempts that it starts."""
-        started = []
+        started: list[Life] = []
+        if not self.planner.picker.shapes and not self._occupancy.yielded and not self._has_windows:
+            return started
         with Round(self.planner, self.shared_capacity, now) as this_round:
             for move in this_round.moves():
                 if isinstance(move, Start):

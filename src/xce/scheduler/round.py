@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from xce.model.attempt import Attempt, Preemption
-from xce.model.resources import Allocation, Amounts, Share, fits
+from xce.model.limits import AMOUNT
+from xce.model.resources import SLOTS, Allocation, Amounts, Share, fits
 from xce.model.spec import JobSpec
 from xce.scheduler.allocator import Allocator
 from xce.scheduler.decisions import Behind, LimitAwaited, LimitReached, Obstacle, Preempting, Stoppage, WindowClosed
@@ -58,6 +59,8 @@ class Round:
         self._promises: list[backfill.Promise | None] = []  # one for each of those, once it matters
         self._awaited: dict[tuple[limits.Tally, str], int] = {}  # the first job that waits under each limit
         self._searches = 0
+        # A short cut for when every host is promised: no job that outlasts the promise may be wider than this.
+        self._widest, self._promised_in = AMOUNT, 0
         self._kept: list[tuple[Attempt, Demand]] = []
         self._suspended: list[Holder] = []
         if planner.occupancy.yielded:
@@ -101,6 +104,8 @@ class Round:
     def _turns(self, until: Demand | None = None) -> Iterator[Start | Evict]:
         planner, blocked, firsts = self._planner, self.blocked, self._firsts
         lowest, most_free = planner.lowest_preempting, self._occupancy.free.most()
+        if until is None and not most_free and lowest is None:
+            return
         for shape in planner.picker.turns(blocked, planner.standings):
             terms = shape.terms
             if until is not None:
@@ -108,7 +113,10 @@ class Round:
                     return
             elif not most_free and (lowest is None or terms.queue.priority < lowest):
                 return
-            if shape.slots > most_free and shape.spec.queue in firsts and not (terms.caps or terms.queue.preempts):
+            too_wide = shape.slots > most_free or (
+                shape.slots > self._widest and (shape.spec.time_limit or AMOUNT) > self._promised_in
+            )
+            if too_wide and shape.spec.queue in firsts and not (terms.caps or terms.queue.preempts):
                 blocked[shape] = len(firsts)
                 continue
             demand = shape.first
@@ -169,6 +177,9 @@ class Round:
             if len(hosts) >= spec.hosts and fits(spec.shared, shared, {}):
                 reach = preemption.within_reach(self._planner.config, self._occupancy, terms)
                 promise = backfill.promise(demand.job, spec, hosts, shared, self._occupancy, allocator.now, reach)
+                if len(promise.room) == len(allocator.hosts.capacity):
+                    self._widest = max(room.get(SLOTS, 0) for room in promise.room.values())
+                    self._promised_in = AMOUNT - 1 if promise.at is None else promise.at - allocator.now
             self._promises.append(promise)
         return [promise for promise in self._promises[:firsts] if promise]
 

@@ -34,9 +34,10 @@ class Promise:
         room = self.shared_room if host is None else self.room.get(host)
         if room is None or not self.outlasted_by(ends):
             return None
-        need = self.shared_need if host is None else self.need
-        contested = {name: amount for name, amount in amounts.items() if name in need}
-        return None if fits(contested, room, {}) else Promised(self.job, self.at)
+        for name in self.shared_need if host is None else self.need:
+            if amounts.get(name, 0) > max(room.get(name, 0), 0):
+                return Promised(self.job, self.at)
+        return None
 
     def passed_by(self, allocation: Allocation, ends: int | None) -> None:
         if self.outlasted_by(ends):
@@ -66,11 +67,14 @@ class _Outlook:
         if allocation.shared:
             charge(self.shared, allocation.shared, -1)
         for share in allocation.shares:
-            if share.host in self._hosts:
-                if share.host not in self._later:
-                    self._later[share.host] = dict(self.used(share.host))
-                charge(self._later[share.host], share.amounts, -1)
-                self.look_at(share.host)
+            host = share.host
+            if (capacity := self._hosts.get(host)) is None:
+                continue
+            if (used := self._later.get(host)) is None:
+                used = self._later[host] = dict(self._now.get(host, ()))
+            charge(used, share.amounts, -1)
+            if fits(need_on(self._spec, capacity), capacity, used):
+                self.fitting.add(host)
 
 
 def promise(
@@ -95,7 +99,7 @@ def promise(
     at, charges = now, occupancy.books.charges
     for ends, _, _, attempt in occupancy.ends:
         if ends > at:
-            if would_start():
+            if outlook.fitting and would_start():
                 break
             at = ends
         if attempt not in preemptable:

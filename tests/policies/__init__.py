@@ -1,0 +1,1 @@
+"""The policies: as properties of the planner, and on real clusters."""
