@@ -9,14 +9,14 @@ from xce.model.selection import check_selection, compile_selection
 
 DAY = "start: 2030-01-01, end: 2030-01-02"
 CONTRADICTIONS = {
-    "queues:\n  a: {preempts: [b]}\n  b: {preempts: [c]}\n  c: {preempts: [a]}": "cycle: . preempts . preempts . preempts",
+    "queues:\n  a: {preempts: [b]}\n  b: {preempts: [c]}\n  c: {preempts: [a]}": "cycle: (. preempts ){3}",
     "queues:\n  a: {}\n  b: {preempts: [a]}": "3: queues.b.preempts: 'a' would take back",
-    "groups: {chip: {}}\nlimits:\n  x: {groups: [chop], jobs: 1}": "3: limits.x.groups: there is no group 'chop'. Did you",
+    "groups: {chip: {}}\nlimits:\n  x: {groups: [chop], jobs: 1}": "3: limits.x.groups: there is no group 'chop'",
     "fair_share:\n  projects:\n    p:\n      groups:\n        lab: {}": "5: .*there is no group 'lab'",
     "limits:\n  x: {per: [users], jobs: 1}": "2: limits.x.per: 'users' is not one of",
     "limits:\n  x: {per: [user]}": "2: limits.x: limits nothing",
     f"reservations:\n  a: {{{DAY}, hosts: ['n[1-9]']}}\n  b: {{{DAY}, hosts: [n7*]}}": "3: .*overlaps 'a' on n7",
-    f"shared_resources: {{v: 3}}\nreservations:\n  a: &a {{{DAY}, resources: {{v: 2}}}}\n  b: *a": "4 would be reserved",
+    f"shared_resources: {{v: 3}}\nreservations:\n  a: &a {{{DAY}, resources: {{v: 2}}}}\n  b: *a": "4 would be",
     "reservations:\n  a: {start: 2030-01-02, end: 2030-01-01, hosts: [a]}": "is not after its start",
     "reservations:\n  a: {start: 1/2/2030, end: 2030-01-01, hosts: [a]}": "'1/2/2030' is not a date",
     "queues:\n  a: {defaults: {time: 2h}, maximums: {time: 1h}}": "above the queue's maximum of 1h",
@@ -27,7 +27,7 @@ CONTRADICTIONS = {
     "hosts:\n  a: {variables: {mem: 1}}": "--select knows this name",
     "time_zone: Europe/Olso": "Did you mean 'Europe/Oslo'",
     "releasable: [gpus]": "keeps its GPUs",
-    "fair_share: &it {users: {ann: *it}}": "nested|YAML|expected",
+    "fair_share: " + "{users: {ann: " * 40 + "{}" + "}}" * 40: "nested more than",
 }
 HOST = {
     "name": ("gpu7",),

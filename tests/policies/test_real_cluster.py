@@ -176,7 +176,8 @@ def test_placement_selection_exclusive_hosts_and_gpus(cluster):
     site, latch = Site(cluster), cluster.latch()
     for name, slots in (("big", 4), ("gpu", 2), ("small", 2)):
         cluster.start_worker(name, slots=slots)
-    hosts = "hosts: {gpu: {gpus: {0: t4, 1: a100}}, 'b*': {type: arm, variables: {os: rhel9}}}\nhost_groups: {few: [small]}\n"
+    hosts = "hosts: {gpu: {gpus: {0: t4, 1: a100}}, 'b*': {type: arm, variables: {os: rhel9}}}\n"
+    hosts += "host_groups: {few: [small]}\n"
     site.configure(hosts)
 
     def run(*options):

@@ -24,8 +24,9 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     from difflib import get_close_matches  # only errors pay for the import
 
     names = sorted(known)
-    if nearest := get_close_matches(word[:100].lower(), names, n=1):
-        return f"Did you mean '{nearest[0]}'?"
+    spellings = {name.lower(): name for name in names}
+    if nearest := get_close_matches(word[:100].lower(), spellings, n=1):
+        return f"Did you mean '{spellings[nearest[0]]}'?"
     if otherwise or not names:
         return otherwise or "There are none."
     return f"Choose from: {', '.join(names[:20])}{f' and {len(names) - 20:,} more' * (len(names) > 20)}."

@@ -25,6 +25,7 @@ from xce.scheduler.decisions import (
 )
 from xce.scheduler.forecast import forecast
 from xce.scheduler.picker import Demand, Shape
+from xce.scheduler.planner import Planner
 from xce.scheduler.policies import fair_share, limits
 from xce.scheduler.round import Round
 
@@ -114,7 +115,7 @@ def explain(scheduler: Scheduler, job: Job, now: int) -> Explanation:
         max(len(shut) - SHOWN, 0),
         ahead + 1 if filed else None,
         len(scheduler.pending.demands),
-        list(_standings(planner.standings, terms.path)) if planner.standings else [],
+        list(_standings(planner, terms.path)),
         starts,
         remedy,
     )
@@ -164,9 +165,12 @@ def _held(scheduler: Scheduler, obstacle: SharedShort | HostsShort | LimitReache
             yield from ((attempt.job, its) for _, tally, its in counted if tally == (obstacle.limit, obstacle.whose))
 
 
-def _standings(standings: fair_share.Standings, path: fair_share.Path) -> Iterator[Standing]:
+def _standings(planner: Planner, path: fair_share.Path) -> Iterator[Standing]:
+    if (standings := planner.standings) is None:
+        return
+    waiting = [each for lines in planner.picker.tiers.values() for each in lines]
     for branch in fair_share.branches(path):
-        siblings, (kind, name, shares) = standings.siblings(branch), branch[-1]
+        siblings, (kind, name, shares) = standings.siblings(branch, waiting), branch[-1]
         if len(siblings) > 1:
             all_shares, all_use = sum(each[-1][2] for each in siblings), sum(map(standings.use, siblings))
             yield Standing(kind, name, shares * 1000 // all_shares, standings.use(branch) * 1000 // max(all_use, 1))

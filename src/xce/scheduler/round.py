@@ -16,6 +16,7 @@ from xce.scheduler.open_hosts import Hosts
 from xce.scheduler.picker import Demand, Shape
 from xce.scheduler.planner import Planner
 from xce.scheduler.policies import backfill, limits, preemption, resumption
+from xce.scheduler.policies.placement import need_on
 from xce.scheduler.terms import Terms
 
 SEARCHES_FOR_VICTIMS = 32  # in one round. Their commit brings on the next.
@@ -156,7 +157,9 @@ class Round:
 
     def _limits(self, job: int, spec: JobSpec, terms: Terms) -> Iterator[LimitReached | LimitAwaited]:
         caps = [cap for cap in terms.caps if not cap.local]
-        anywhere = Allocation((Share("", spec.needs),) * spec.hosts, spec.shared)
+        hosts = self.allocator.hosts.large_enough(spec).values() if caps and spec.exclusive else ()
+        least = need_on(spec, min(hosts, key=lambda capacity: capacity.get(SLOTS, 0), default={}))
+        anywhere = Allocation((Share("", least),) * spec.hosts, spec.shared)
         reached = list(limits.breaches(caps, anywhere, self._occupancy.tallies))
         yield from reached
         for _, tally, amounts in limits.counted(caps, anywhere) if self._awaited and not reached else ():

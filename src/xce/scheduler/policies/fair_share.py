@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from xce.model.accounts import Account, Accounts
@@ -70,9 +70,10 @@ class Standings:
     def of(self, branch: Path) -> int:
         return (self.use(branch) << 20) // branch[-1][2]
 
-    def siblings(self, branch: Path) -> set[Path]:
-        """Those that have used anything, and the branch itself."""
-        return {other for other in (*self._below, branch) if other[:-1] == branch[:-1]}
+    def siblings(self, branch: Path, waiting: Iterable[Path]) -> set[Path]:
+        """Those that have used anything or have jobs waiting, and the branch itself."""
+        others = (*self._below, branch, *(path[: len(branch)] for path in waiting))
+        return {other for other in others if len(other) == len(branch) and other[:-1] == branch[:-1]}
 
 
 def interleave(
