@@ -32,6 +32,15 @@ def test_a_controller_with_an_empty_disk_takes_over_with_the_whole_history(machi
     assert not second.times_said("fetched the history")
 
 
+def test_a_joined_controller_restarts_on_its_own_address_whatever_host_is_revoked(machines, etcd):
+    first, second = machines.first_head(etcd.url), machines.another_head()
+    machines.token("local")  # the name in every controller's certificate
+    assert "forget" not in first.xce("host", "revoke", "local").stdout
+    end(second.controller)
+    await_log(second.start("controller"), f"listening on {second.address}")
+    assert second.json("status")["primary"] == first.address
+
+
 def test_a_new_controller_and_one_that_slept_fetch_what_was_trimmed(machines, etcd):
     first, sleeper = machines.first_head(etcd.url, patch=FORGETFUL), machines.another_head("sleeper")
     freeze(sleeper.controller.pid)

@@ -18,7 +18,7 @@ def test_a_cluster_moves_from_sqlite_to_etcd_and_is_restored_there_while_a_job_r
     nowhere = f"etcd://127.0.0.1:{free_port()}"
     assert "etcd" in head.xce("restore", "first", "--force", "--store", nowhere, status=1).stderr
     assert not list(head.home.glob("re[ps]*"))
-    head.xce("restore", "first", "--force", "--store", etcd.url)
+    assert "Its log is in etcd" in head.xce("restore", "first", "--force", "--store", etcd.url).stdout
     head.run_controller()
     other = machines.another_head()
     moved = node.ended(node.submit("true"))

@@ -128,7 +128,7 @@ def test_a_cluster_moves_to_a_new_home_and_is_released_without_its_old_host(clus
     cluster.home.rename(tmp_path / "lost")
 
     address = cluster.init()[0] if initialised else site.addresses[0]
-    cluster.xce("restore", "saved")
+    assert "Its log is in SQLite" in cluster.xce("restore", "saved").stdout
     assert not list(cluster.home.glob("re[ps]*"))
     await_log(cluster.start("controller"), f"listening on {address}")
     cluster.start("scheduler")

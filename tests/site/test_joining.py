@@ -57,7 +57,7 @@ def test_a_revoked_or_expired_certificate_is_refused_until_its_machine_is_invite
     job = cluster.submit(f"echo >> runs; {latch.wait}; exit 4")
     cluster.await_lines("runs")
     unused = cluster.invite("node")
-    cluster.xce("host", "revoke", "node")
+    assert "`xce host forget node`" in cluster.xce("host", "revoke", "node").stdout
     assert worker.wait(PATIENCE) == 1
     assert "the certificate of node is revoked" in worker.log.read_text()
     assert "unknown, used or expired" in refusal(cluster, "--join", unused, at="node")
@@ -139,7 +139,9 @@ def test_bad_frames_and_silence_on_a_local_socket_are_refused_and_hold_up_nobody
 
 def test_a_login_host_serves_commands_and_a_spare_scheduler_takes_over(cluster, site):
     cluster.join_worker("node")
-    cluster.join_worker("login", trusted=True, slots=0)
+    cluster.join_worker("login", trusted=True, slots=0, env={"XCE_NO_CGROUPS": "1"})
+    assert "Worker login" not in cluster.xce("doctor", status=None).stdout  # it runs no job, so it needs no cgroups
+    assert "leave out --trusted" in cluster.xce("host", "invite", "s", "--role=scheduler", "--trusted", status=2).stderr
     token, login = cluster.invite("spare", "--role", "scheduler"), cluster.machine("login")
     cluster.start("scheduler", "--join", token, env=cluster.machine("spare"))
     await_log(site.primary, "scheduler spare waits behind")

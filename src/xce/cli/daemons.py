@@ -62,7 +62,7 @@ def controller(prog: str, argv: list[str]) -> None:
         "--listen",
         type=checked(parse_address),
         metavar="HOST:PORT",
-        help="by default the first free address from `xce init`, or any port on loopback",
+        help="by default as at --join, the first free address from `xce init`, or any port on loopback",
     )
     _add_shared_options(parser)
     arguments = parser.parse_args(argv)

@@ -35,7 +35,9 @@ def of_cluster(found: Examination, hosts: list[dict[str, Any]], faults: list[str
     lives = ((who, vitals.certificate_expires - vitals.clock) for who, vitals in answered)
     overdue = (each for who, left in lives for each in certificate(who, left, found.certificate_lifetime))
     yield from _or_else(overdue, "certificates", "None is overdue for renewal.")
-    yield from _or_else(_cgroups(answered), "cgroups", "Every worker contains its jobs in cgroups.")
+    login_hosts = {f"Worker {host['name']}" for host in hosts if not host["slots"]}
+    uncontained = _cgroups([(who, vitals) for who, vitals in answered if who not in login_hosts])
+    yield from _or_else(uncontained, "cgroups", "Every worker contains its jobs in cgroups.")
     low = (each for who, vitals in answered for each in disk(who, vitals.disk_free))
     yield from _or_else(low, "disk", f"Every daemon has over {format_size(DISK_LOW)} free in its XCE_HOME.")
     yield _versions(answered, found.version)

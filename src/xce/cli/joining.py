@@ -43,7 +43,9 @@ def _enrol(home: Home, token: Token, addresses: list[str], listen: str | None) -
     for path in (str(tls.key_path(home)), home.initial_config, home.store_settings):
         if data := credentials.files.get(os.path.relpath(path, home.path)):
             write_durably(path, data)
-    home.save_cluster(Cluster(token.cluster, personal=False, controllers=list(credentials.controllers)))
+    # A controller's own address goes first, which is where it listens by default.
+    controllers = sorted(credentials.controllers, key=lambda address: address != listen)
+    home.save_cluster(Cluster(token.cluster, personal=False, controllers=controllers))
 
 
 def enrolled_name(home: Home, role: str) -> str | None:

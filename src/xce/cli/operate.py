@@ -7,6 +7,7 @@ from xce.cli.parsing import Parser, checked, parse_name, parse_text
 from xce.cli.terminal import count, say
 from xce.client.connection import Connection
 from xce.home import Home
+from xce.model.errors import BadInput
 from xce.model.members import Role, secret_hash
 from xce.model.units import format_duration, parse_duration, seconds
 
@@ -58,7 +59,9 @@ def host(prog: str, argv: list[str]) -> int:
             print(_invite(connection, name, arguments.role, arguments.trusted, max(arguments.expires, 1)))
         case "revoke":
             connection.write("Revoke", name=name)
-            print(f"Host {name} is cut off. `xce host forget {name}` frees its jobs.")
+            print(f"The certificates and tokens of {name} are void.")
+            if any(host["name"] == name for host in connection.call("Hosts")):
+                print(f"`xce host forget {name}` frees its jobs.")
         case "drain":
             connection.write("ControlHost", action="close", host=name, reason=arguments.reason)
             return _await_idle(connection, name, arguments.timeout)
@@ -71,11 +74,14 @@ def host(prog: str, argv: list[str]) -> int:
 def _invite(connection: Connection, name: str, role: Role, trusted: bool, valid_for: int) -> str:
     from xce.net.enrolment import Token
 
+    if trusted and role == "scheduler":
+        raise BadInput("A scheduler takes no commands, so leave out --trusted. A login host runs a worker.")
     secret = os.urandom(24)
     parts = connection.write(
         "Invite", name=name, role=role, trusted=trusted, secret_hash=secret_hash(secret), valid_for=valid_for
     )
-    say(f"On {name}, run `xce {role} --join TOKEN` within {format_duration(valid_for)}. The token works once.")
+    command = f"xce controller --listen {name}:PORT" if role == "controller" else f"xce {role}"
+    say(f"On {name}, run `{command} --join TOKEN` within {format_duration(valid_for)}. The token works once.")
     return str(Token(name=name, role=role, secret=secret, **parts))
 
 

@@ -74,6 +74,8 @@ def _restore_file(arguments: argparse.Namespace) -> None:
 
     active = count(len(state.jobs) - len(state.ended_jobs), "active job")
     print(f"Restored the backup of {format_time(manifest.made_at)}, with {active}, in {home.path}.")
+    if not cluster.personal:  # on a new machine, a forgotten --store would otherwise go unnoticed
+        print(f"Its log is in {'etcd' if store else 'SQLite, on this machine alone; --store puts it in etcd'}.")
     if histories:
         print(f"What was there is now in {aside}.")
     else:

@@ -148,7 +148,9 @@ class Connection:
         if os.path.exists(home.stopped_marker):
             return f"The cluster in {home.path} is stopped. Start it with `xce up`."
         tried = "; ".join(f"{name}: {problem}" for name, problem in self._tried.items())
-        start = "`xce up`" if os.path.exists(home.up_settings) else "`xce controller`"
+        start = "`xce controller`, or on a login host start its worker"
+        if os.path.exists(home.up_settings):
+            start = "`xce up`"
         none = f"No primary controller answered within {format_duration(round(self.patience * 1000))}"
         if self._why:
             return f"{none}. {self._why}"

@@ -53,7 +53,7 @@ class Reception:
     def _refusal(self, identity: tls.Identity, first: ToController) -> str | None:
         if identity.role == tls.STRANGER:
             return "it has no certificate"
-        if is_revoked(self._state, identity.name, identity.enrolled_at):
+        if self._is_revoked(identity):
             return f"the certificate of {identity.name} is revoked"
         if isinstance(first, daemons.Vouch) and not identity.trusted:
             return f"{identity.name} was not invited with --trusted, so commands cannot be given there"
@@ -62,6 +62,10 @@ class Reception:
                 f"it knows the facts of version {first.facts}, but the cluster uses {self._state.version}; upgrade it"
             )
         return None
+
+    def _is_revoked(self, identity: tls.Identity) -> bool:
+        """All controllers issue their own certificates under one name, which a host may happen to share."""
+        return identity.role != "controller" and is_revoked(self._state, identity.name, identity.enrolled_at)
 
     async def _attend(self, link: Link[ToController], identity: tls.Identity, first: ToController) -> bool:
         match first:
@@ -158,7 +162,7 @@ class Reception:
         while await self.primary.members_changed.wait():
             self.primary.members_changed.clear()
             for link, identity in self._present.items():
-                if is_revoked(self._state, identity.name, identity.enrolled_at):
+                if self._is_revoked(identity):
                     link.abort()
             if known != (known := self._membership.controllers):
                 for link in (*self.primary.links.values(), *self.primary.standbys):
