@@ -29,7 +29,6 @@ from xce.worker.probe import Prober
 
 log = logging.getLogger(__name__)
 
-OUTPUT_STREAMS = 512  # past this, a reader is made to ask again
 _decode_keeper = msgpack.Decoder(FromKeeper).decode
 
 
@@ -152,7 +151,7 @@ class WorkerDaemon:
                     case daemons.Configure(config):
                         log.info("configured: a heartbeat every %s", config.heartbeat_interval)
                         self._prober.configure(config)
-                    case daemons.OpenOutput() if len(self._streams) < OUTPUT_STREAMS:
+                    case daemons.OpenOutput() if len(self._streams) < output.STREAMS:
                         stream = asyncio.create_task(self._send_output(message))
                         self._streams.add(stream)
                         stream.add_done_callback(self._streams.discard)

@@ -7,6 +7,7 @@ import stat
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,12 @@ from xce.protocol.daemons import Cursor, OpenOutput, OutputChunk, OutputEnd
 from xce.worker.keeper import account
 from xce.worker.opening import open_as
 
+STREAMS = 512  # past this, a reader is made to ask again
 CHUNK_BYTES = 256 * 1024
 KEEP_ATTACHED_OUTPUT = 24 * 3600
 _QUICKEST_POLL, _SLOWEST_POLL, _KEEP_ALIVE = 0.005, 0.1, 1.0
+# Not the event loop's own: a job's file system may hang, and the worker needs those to find the primary.
+_readers = ThreadPoolExecutor(STREAMS, "output")
 
 
 async def send_output(link: Link[Any], order: OpenOutput, folder: str, host: str, running: Callable[[], bool]) -> None:
@@ -28,7 +32,7 @@ async def send_output(link: Link[Any], order: OpenOutput, folder: str, host: str
         more = False
         for stream, file in enumerate(files):
             try:
-                data, cursors[stream] = await asyncio.to_thread(file.read, cursors[stream])
+                data, cursors[stream] = await asyncio.wrap_future(_readers.submit(file.read, cursors[stream]))
             except OSError as error:
                 if not last_pass:
                     continue  # the job may be about to put it back
