@@ -18,6 +18,7 @@ OPEN_TO_ALL = (
     requests.Resources,
     requests.ShowConfig,
     requests.Examine,
+    requests.PastRequest,
 )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import structs
 
-from xce.controller import access, checks
+from xce.controller import access, archivist, checks
 from xce.controller.backup import send_backup
 from xce.controller.checks import Caller, Records
 from xce.controller.examiner import Examiner
@@ -51,6 +51,8 @@ class Service:
             return await self._write(request, caller, client)
         records = await self._recall(request)
         access.authorise(records, caller, request)
+        if isinstance(request, requests.PastRequest):
+            return await archivist.answer(self._primary, request)
         match request:
             case requests.Select():
                 if request.controllable and request.user is None and not caller.operator:

@@ -56,6 +56,9 @@ class Job(Struct, array_like=True, gc=False):
     failures: int = 0  # counted against max_failures
     memory: dict[int, int] = {}  # of each element that has been given more after a memory kill
     free_requeues: dict[int, int] = {}  # those that an exit code asked for
+    released_at: int = 0  # when a user last let some of its elements go, held or ended
+    dependency_met_at: int = 0
+    requeued_at: dict[int, int] = {}
 
     def spec_with(self, memory: int | None) -> JobSpec:
         return self.spec if memory is None else structs.replace(self.spec, needs=self.spec.needs | {MEMORY: memory})

@@ -218,9 +218,35 @@ class ShowConfig(_Request, frozen=True):
     pass
 
 
+class RunningStints(_Request, frozen=True):
+    """The result is a `Stint` for each attempt that runs."""
+
+
+class EndedStints(_Request, frozen=True):
+    """A page of those that overlap the period. Its `next` is the `since` of the following page."""
+
+    since: Amount
+    until: Amount
+
+
+class DescribePeriod(_Request, frozen=True):
+    """The result is a `Period`."""
+
+    since: Amount
+    until: Amount
+
+
+class Submissions(_Request, frozen=True):
+    """A `Submission` for each of the jobs that there is."""
+
+    ids: Annotated[tuple[Amount, ...], Meta(max_length=limits.TARGETS_PER_REQUEST)]
+
+
+PastRequest = RunningStints | EndedStints | DescribePeriod | Submissions
 WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue | Invite | Revoke | ReleaseRestore
 Request = (
     WriteRequest
+    | PastRequest
     | Select
     | ListJobs
     | Wait

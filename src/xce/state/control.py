@@ -105,6 +105,7 @@ def _release(order: _Order) -> Result:
         return order.refuse("is not held")
     job.held -= moved
     job.pending |= moved
+    job.released_at = order.state.now
     order.note(moved, "released")
     return Result(job.id, len(moved))
 
@@ -156,6 +157,7 @@ def _requeue(order: _Order) -> Result:
         for dropped in job.dropped:
             dropped.indices -= ended
         job.dropped = tuple(dropped for dropped in job.dropped if dropped.indices)
+        job.released_at = state.now
         lifecycle.reopen(state, job)
         order.note(ended, "requeued")
     return hosts_to_act(state, job, len(ended) + len(runs), runs)

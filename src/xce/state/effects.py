@@ -6,6 +6,7 @@ from xce.model.attempt import Attempt, Ending, Run
 from xce.model.facts import Answer, Preempt, Resume
 from xce.model.host import SessionId
 from xce.model.job import Job
+from xce.model.past import Stint
 from xce.model.spec import Blobs
 
 
@@ -57,6 +58,12 @@ class Signalled(_Effect, frozen=True):
 
 class AttemptEnded(_Effect, frozen=True):
     ending: Ending
+
+
+class StintEnded(_Effect, frozen=True):
+    """A job is done with its current attempt, however that came about."""
+
+    stint: Stint
 
 
 class JobEnded(_Effect, frozen=True):
@@ -116,6 +123,7 @@ Effect = (
     | Steered
     | Signalled
     | AttemptEnded
+    | StintEnded
     | JobEnded
     | Answered
     | Admitted

@@ -97,7 +97,7 @@ def _finished(state: State, job: Job, run: Run, finding: Finding, source: str, o
         lifecycle.end(state, job, run, finding, source, out)
         return
     lifecycle.keep_ending(job, run, finding, out)
-    lifecycle.requeue(state, job, run, why + source, out)
+    lifecycle.requeue(state, job, run, why + source, out, finding)
 
 
 def _host_fault(state: State, host: Host, job: Job, run: Run, finding: Finding, source: str, out: Effects) -> None:

@@ -7,8 +7,9 @@ from xce.model.conditions import After, Condition, Known, simplify
 from xce.model.indices import IndexSet
 from xce.model.job import Dropped, Job
 from xce.model.spec import output_paths
+from xce.state import stints
 from xce.state.cluster import State
-from xce.state.effects import AttemptEnded, Effects, HoldingsChanged, JobEnded, JobEvent, Steered
+from xce.state.effects import AttemptEnded, Effects, HoldingsChanged, JobEnded, JobEvent, Steered, StintEnded
 
 
 def note(
@@ -69,7 +70,9 @@ def keep_ending(job: Job, run: Run, finding: Finding, out: Effects) -> None:
 def end(state: State, job: Job, run: Run, finding: Finding, source: str, out: Effects) -> None:
     """The element's final outcome is that of its current attempt."""
     index = run.attempt.index
+    out.append(StintEnded(stints.ended(job, run, finding, state.now)))
     del job.running[index]
+    job.requeued_at.pop(index, None)
     job.retries_used.pop(index, None)
     job.host_faults.pop(index, None)
     job.free_requeues.pop(index, None)
@@ -93,9 +96,11 @@ def end_unobserved(state: State, job: Job, run: Run, reason: Reason, why: str, s
     end(state, job, run, finding, source, out)
 
 
-def requeue(state: State, job: Job, run: Run, why: str, out: Effects) -> None:
+def requeue(state: State, job: Job, run: Run, why: str, out: Effects, finding: Finding | None = None) -> None:
     index = run.attempt.index
+    out.append(StintEnded(stints.ended(job, run, finding, state.now)))
     del job.running[index]
+    job.requeued_at[index] = state.now
     job.pending.add(index)
     note(state, job, index, "requeued", why, out)
     settle(state, job, out)
@@ -142,7 +147,7 @@ def wait_on(state: State, job: Job, condition: Condition | None, out: Effects) -
     job.waiting_on = left = None if condition is None else simplify(condition, judge)
     state.watch(job)
     if isinstance(left, Known) and left.met:
-        job.waiting_on = None
+        job.waiting_on, job.dependency_met_at = None, state.now
         note(state, job, None, "ready", f"its dependency is met: {left.because}", out)
 
 

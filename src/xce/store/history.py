@@ -1,4 +1,4 @@
-"""Ended jobs and every job's story, indexed. It is derived from the log, which is trimmed only behind it."""
+"""Ended jobs and attempts, and every job's story. It is derived from the log, which is trimmed only behind it."""
 
 import asyncio
 import json
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
+import msgspec
 from msgspec import msgpack
 
 from xce.model.attempt import Ending
@@ -19,7 +20,7 @@ from xce.model.envelope import TooNew
 from xce.model.job import Job, JobState
 from xce.model.spec import Blobs
 from xce.state.cluster import State
-from xce.state.effects import AttemptEnded, Effects, JobEnded, JobEvent
+from xce.state.effects import AttemptEnded, Effects, JobEnded, JobEvent, StintEnded
 from xce.store.database import Database
 from xce.store.log import Unavailable
 
@@ -28,14 +29,22 @@ Row = tuple[Any, ...]
 
 FORMAT = 1
 STORY_PAGE = 2000
+STINTS_PAGE = 5000
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS progress (only INTEGER PRIMARY KEY, generation INTEGER NOT NULL, position INTEGER NOT NULL);
 INSERT OR IGNORE INTO progress VALUES (1, 1, 0);
 CREATE TABLE IF NOT EXISTS jobs (
-    id INTEGER PRIMARY KEY, name TEXT, user TEXT, queue TEXT, any_done INTEGER, any_exit INTEGER, record BLOB
+    id INTEGER PRIMARY KEY, name TEXT, user TEXT, queue TEXT, any_done INTEGER, any_exit INTEGER,
+    submitted INTEGER, record BLOB
 );
 CREATE INDEX IF NOT EXISTS jobs_by_name ON jobs (name);
+CREATE INDEX IF NOT EXISTS jobs_by_time ON jobs (submitted);
+CREATE TABLE IF NOT EXISTS stints (
+    job INTEGER, element INTEGER, generation INTEGER, number INTEGER, ready INTEGER, ended INTEGER, json TEXT,
+    PRIMARY KEY (job, element, generation, number)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS stints_by_end ON stints (ended);
 CREATE TABLE IF NOT EXISTS endings (
     job INTEGER, element INTEGER, record BLOB, PRIMARY KEY (job, element)
 ) WITHOUT ROWID;
@@ -68,6 +77,7 @@ class _Batch:
     progress: Progress | None = None
     jobs: list[Row] = field(default_factory=list)
     endings: list[Row] = field(default_factory=list)
+    stints: list[Row] = field(default_factory=list)
     events: list[Row] = field(default_factory=list)
     blobs: Blobs = field(default_factory=dict)
 
@@ -99,11 +109,13 @@ class History:
                 case AttemptEnded(ending):
                     attempt = ending.finding.attempt
                     batch.endings.append((attempt.job, attempt.index, msgpack.encode(ending)))
+                case StintEnded(stint):
+                    key = msgspec.structs.astuple(stint.attempt)
+                    batch.stints.append((*key, stint.ready, stint.ended, msgspec.json.encode(stint).decode()))
                 case JobEnded(job, blobs):
                     spec, any_exit = job.spec, bool(job.failed or job.cancelled)
-                    batch.jobs.append(
-                        (job.id, spec.name, spec.user, spec.queue, bool(job.done), any_exit, msgpack.encode(job))
-                    )
+                    keys = spec.name, spec.user, spec.queue, bool(job.done), any_exit, job.submitted_at
+                    batch.jobs.append((job.id, *keys, msgpack.encode(job)))
                     batch.blobs |= blobs
 
     def _run(self, read: Callable[[sqlite3.Connection], T]) -> Awaitable[T]:
@@ -161,6 +173,25 @@ class History:
         values = {"job": job, "element": element, "after": after, "most": STORY_PAGE}
         return await self._run(lambda db: db.execute(statement, values).fetchall())
 
+    async def stints(self, since: int, until: int) -> tuple[str, int | None]:
+        """A JSON array of the first that ended from `since` on and were ready before `until`, and the next `since`."""
+
+        def read(db: sqlite3.Connection) -> tuple[str, int | None]:
+            edge = "SELECT ended + 1 FROM stints WHERE ended >= ? ORDER BY ended LIMIT 1 OFFSET ?"
+            (following,) = db.execute(edge, (since, STINTS_PAGE)).fetchone() or (None,)
+            # As one row, because the thread waits for the GIL after each.
+            page = "SELECT group_concat(json) FROM stints WHERE ended >= ? AND ended < ? AND ready < ?"
+            (records,) = db.execute(page, (since, following or 2**63 - 1, until)).fetchone()
+            return f"[{records or ''}]", following
+
+        return await self._run(read)
+
+    async def first_and_last_job(self, since: int, until: int) -> list[int]:
+        """Of the ended ones that were submitted in that time, if there are any."""
+        statement = "SELECT min(id), max(id) FROM jobs WHERE submitted >= ? AND submitted < ?"
+        found = await self._run(lambda db: db.execute(statement, (since, until)).fetchone())
+        return [number for number in found if number is not None]
+
     def copy(self) -> asyncio.Future[BinaryIO]:
         """A nameless file that holds the history as of this call. Writing goes on while it is made."""
 
@@ -214,6 +245,7 @@ def _write(db: sqlite3.Connection, batch: _Batch) -> None:
         db.execute("UPDATE progress SET generation = ?, position = ?", batch.progress)
         _insert(db, "REPLACE INTO jobs", batch.jobs)
         _insert(db, "REPLACE INTO endings", batch.endings)
+        _insert(db, "REPLACE INTO stints", batch.stints)  # one that was given up may yet be adopted
         _insert(db, "INSERT INTO events", batch.events)
         _insert(db, "INSERT OR IGNORE INTO blobs", list(batch.blobs.items()))
 
