@@ -1,4 +1,6 @@
+import re
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -100,3 +102,8 @@ def test_a_window_follows_the_clock_of_its_zone(now, is_open, until):
         return int(datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp() * 1000)
 
     assert windows.status(("Mon-Fri 19:00-07:00", "sat - Sunday"), "Europe/Oslo", utc(now)) == (is_open, utc(until))
+
+
+def test_the_recipes_in_the_manual_are_valid():
+    recipes = re.findall("```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/policies.md").read_text(), re.DOTALL)
+    assert len({config_file.build(config_file.parse(recipe.encode(), "a recipe")) for recipe in recipes}) >= 9

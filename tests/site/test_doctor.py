@@ -48,6 +48,10 @@ def test_each_ailment_is_named_with_its_remedy(cluster, tmp_path):
         "fail disk: Worker sick has 5M free",
     ):
         assert expected in found
+    assert "is the primary" in cluster.xce("host", "revoke", site.addresses[0], status=1).stderr
+    assert "no controller at" in cluster.xce("host", "revoke", "elsewhere:1", status=2).stderr
+    cluster.xce("host", "revoke", site.addresses[1])
+    assert "Controller" not in problems(cluster, 1)
 
     site.kill_primary()
     found = problems(cluster, 1, env=cluster.machine("sick") | {"XCE_CONNECT_TIMEOUT": "1s"})

@@ -50,7 +50,9 @@ def host(prog: str, argv: list[str]) -> int:
     invite.add_argument("--trusted", action="store_true", help="users may give commands there, so its root is trusted")
     invite.add_argument("--role", choices=("worker", "scheduler", "controller"), default="worker")
     invite.add_argument("--expires", type=checked(parse_duration), default="1h", metavar="DURATION", help="(1h)")
-    action("revoke", "make its certificates and tokens void, and cut it off")
+    action(
+        "revoke", "make its certificates and tokens void, and cut it off; a dead controller is named by its HOST:PORT"
+    )
     arguments = parser.parse_args(argv)
 
     connection, name = Connection(Home.find()), arguments.name
@@ -59,7 +61,12 @@ def host(prog: str, argv: list[str]) -> int:
             print(_invite(connection, name, arguments.role, arguments.trusted, max(arguments.expires, 1)))
         case "revoke":
             connection.write("Revoke", name=name)
-            print(f"The certificates and tokens of {name} are void.")
+            is_controller = ":" in name
+            print(
+                f"The controller at {name} is retired."
+                if is_controller
+                else f"The certificates and tokens of {name} are void."
+            )
             if any(host["name"] == name for host in connection.call("Hosts")):
                 print(f"`xce host forget {name}` frees its jobs.")
         case "drain":

@@ -21,7 +21,7 @@ from xce.model.spec import Blobs, Command, JobSpec, digest
 from xce.model.units import format_size
 from xce.protocol import requests
 from xce.protocol.requests import JobRef, Options
-from xce.state import hosts, queues
+from xce.state import hosts, members, queues
 from xce.state.cluster import State
 
 _COPIED = (
@@ -129,7 +129,7 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
             return facts.Invited(key, user, request.secret_hash, invitation, request.valid_for)
         case requests.Revoke():
             known = state.members.keys() | {invitation.name for invitation in state.invitations.values()}
-            if request.name not in known | state.hosts.keys():
+            if request.name not in known | state.hosts.keys() and not members.is_address(request.name):
                 raise BadInput(f"No machine called '{request.name}' was invited. {suggest(request.name, known)}")
             return facts.Revoked(key, user, request.name)
         case requests.ReleaseRestore():

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from xce.controller.primary import Primary
 from xce.home import Home
-from xce.model.errors import XceError
+from xce.model.errors import BadInput, XceError, suggest
 from xce.model.facts import Enrolled
 from xce.model.members import Role, secret_hash
 from xce.model.units import seconds
 from xce.net import tls
 from xce.protocol.daemons import Credentials, Enrol, Refused
-from xce.state.members import UNUSABLE_TOKEN, controller_addresses
+from xce.state.members import UNUSABLE_TOKEN, controller_addresses, is_address
 
 _KEY_BYTES = 32
 
@@ -25,7 +25,15 @@ class Membership:
 
     @property
     def controllers(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self._cluster.controllers, *controller_addresses(self._state)]))
+        known = dict.fromkeys([*self._cluster.controllers, *controller_addresses(self._state)])
+        return tuple(address for address in known if address not in self._state.retired_controllers)
+
+    def check_revocation(self, name: str, primary: str) -> None:
+        member = self._state.members.get(name)
+        if primary in (name, member and member.address):
+            raise XceError(f"{name} is the primary. Stop it first.")
+        if is_address(name) and name not in (*self.controllers, *self._state.retired_controllers):
+            raise BadInput(f"There is no controller at {name}. {suggest(name, self.controllers)}")
 
     def token_parts(self) -> dict[str, object]:
         pem = self._authority.certificate_pem.decode()

@@ -108,6 +108,8 @@ class Service:
         access.authorise(records, caller, request)
         if isinstance(request, requests.Invite) and not caller.owns_personal_cluster:
             self._membership.check_invitation(request.role)
+        if isinstance(request, requests.Revoke):
+            self._membership.check_revocation(request.name, self._address)
         request = structs.replace(request, key=f"{caller.uid} {request.key}")  # no user can take another's answer
         # A retry gets its first answer, even if the request would no longer pass the check.
         answer, warning = self._state.answers.get(request.key), None

@@ -19,9 +19,8 @@ log = logging.getLogger(__name__)
 def run_daemon(role: str, main: Coroutine[Any, Any, None]) -> None:
     logs.configure(role)
     os.umask(0o077)
-    if role == "controller":
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # each waiting command is a connection
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.freeze()  # modules never become garbage, so no collection needs to walk them
     uvloop.run(_until_signalled(main))
 

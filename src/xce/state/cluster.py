@@ -39,6 +39,7 @@ class State:
     runs: dict[Attempt, Run] = field(default_factory=dict)
     invitations: dict[str, Invitation] = field(default_factory=dict)  # by the hash of their secret
     members: dict[str, Member] = field(default_factory=dict)
+    retired_controllers: set[str] = field(default_factory=set)  # their addresses, which homes may still list
     unix_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each user, at their last submission
     accounts: Accounts = field(default_factory=dict)  # kept only under fair share
     outside_use: dict[str, OutsideUse] = field(default_factory=dict)

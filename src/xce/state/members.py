@@ -24,16 +24,27 @@ def enrolled(state: State, fact: Enrolled, out: Effects) -> Answer:
     member = state.members.setdefault(invitation.name, Member())
     member.enrolled_at = max(state.now, member.revoked_at + 1, member.enrolled_at)  # primaries' clocks may differ
     member.address = fact.address or member.address
+    state.retired_controllers -= {fact.address}
     out.append(MembersChanged())
     return Answer(member.enrolled_at, invitation=invitation)
 
 
 def revoked(state: State, fact: Revoked, out: Effects) -> Answer:
+    out.append(MembersChanged())
+    if is_address(fact.name):
+        state.retired_controllers.add(fact.name)
+        return Answer(state.now)
     state.invitations = {secret: each for secret, each in state.invitations.items() if each.name != fact.name}
     member = state.members.setdefault(fact.name, Member())
+    if member.address:
+        state.retired_controllers.add(member.address)
     member.revoked_at, member.address = max(state.now, member.enrolled_at, member.revoked_at), None
-    out.append(MembersChanged())
     return Answer(state.now)
+
+
+def is_address(name: str) -> bool:
+    """A controller that `init` named has no name but that."""
+    return ":" in name
 
 
 def is_revoked(state: State, name: str, enrolled_at: int) -> bool:

@@ -4,6 +4,7 @@ from xce.model.attempt import Run, Stop
 from xce.model.facts import Answer, Restored, RestoreReleased
 from xce.model.host import Contact
 from xce.model.indices import IndexSet
+from xce.model.resources import SLOTS
 from xce.state import lifecycle
 from xce.state.cluster import State
 from xce.state.effects import Effects
@@ -16,9 +17,12 @@ def restored(state: State, fact: Restored, out: Effects) -> None:
         return
     state.skipped_jobs |= IndexSet.of_ranges([(state.next_job, fact.next_job)])
     state.generation, state.next_job = fact.generation, fact.next_job
+    state.retired_controllers = set()  # the restore may have been given their addresses
     state.term = 0  # the log may be another, which counts its terms afresh
     state.invitations = {}  # any of them may have been used since
-    state.awaited_hosts = set(state.hosts)
+    state.awaited_hosts = {
+        name for name, host in state.hosts.items() if host.info.capacity.get(SLOTS) or state.host_runs[name]
+    }
     for host in state.hosts.values():
         host.session = (0, 0)
         if host.connected:

@@ -41,6 +41,7 @@ class Snapshot(Struct):
     accounts: Accounts = {}
     outside_use: dict[str, OutsideUse] = {}
     scheduler_since: int = 0
+    retired_controllers: list[str] = []
 
 
 def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
@@ -64,6 +65,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         members=state.members,
         unix_groups=state.unix_groups,
         accounts=state.accounts,
+        retired_controllers=sorted(state.retired_controllers),
         outside_use=state.outside_use,
         scheduler_since=state.scheduler_since,
         awaited_hosts=sorted(state.awaited_hosts),
@@ -87,6 +89,7 @@ def restore(snapshot: Snapshot) -> State:
         invitations=snapshot.invitations,
         members=snapshot.members,
         unix_groups=snapshot.unix_groups,
+        retired_controllers=set(snapshot.retired_controllers),
         outside_use=dict(snapshot.outside_use),
         scheduler_since=snapshot.scheduler_since,
         awaited_hosts=set(snapshot.awaited_hosts),
