@@ -185,20 +185,21 @@ class Controller:
             case effects.JobEvent():
                 pass  # the commonest, so it is matched first
             case effects.Dispatched(run):
-                wanted = run.stop is None and run.standing is Standing.CURRENT and run.attempt in self.state.runs
-                if not (wanted and self.sessions.send(run.allocation.host, self._launch(run))):
-                    self.pipeline.propose(Undelivered(run.attempt))
+                self._deliver(run)
             case effects.HoldingsChanged(attempt) if attempt not in self.state.runs:
                 self.feed.forget(attempt)
             case effects.Judged(host, attempts):
                 self.sessions.send(host, daemons.Acknowledge(tuple(attempts)))
-            case effects.Steered(run):
-                stop = run.stop is not None or run.standing is Standing.STALE
+            case effects.Steered(run, only):
+                stop = run.is_stopping or run.standing is Standing.STALE
                 time_limit = run.spec.time_limit if run.spec else None
-                steer = Steer(run.attempt, stop, run.suspended, time_limit, run.preemption)
-                self.sessions.send(run.allocation.host, steer)
+                waits = run.parts is not None and not run.parts.all_ready
+                steer = Steer(run.attempt, stop, run.suspended, time_limit, run.preemption, waits)
+                for host in [only] if only else run.hosts:
+                    self.sessions.send(host, steer)
             case effects.Signalled(run, signal):
-                self.sessions.send(run.allocation.host, daemons.Signal(run.attempt, signal))
+                for host in run.hosts:
+                    self.sessions.send(host, daemons.Signal(run.attempt, signal))
             case effects.Admitted():
                 self.sessions.admit(effect)
             case effects.ConfigChanged():
@@ -207,7 +208,13 @@ class Controller:
             case effects.HostChanged(host, what):
                 self._outbox.append(Say(f"host {host}: {what}"))
 
-    def _launch(self, run: Run) -> Launch:
+    def _deliver(self, run: Run) -> None:
+        wanted = not run.is_stopping and run.standing is Standing.CURRENT and run.attempt in self.state.runs
+        for host in run.hosts:
+            if not (wanted and self.sessions.send(host, self._launch(run, host))):
+                self.pipeline.propose(Undelivered(run.attempt, host if run.parts else None))
+
+    def _launch(self, run: Run, host: str) -> Launch:
         spec, blobs = self.state.jobs[run.attempt.job].spec, self.state.blobs
         item = None
         if spec.items is not None and spec.items in blobs:
@@ -216,4 +223,6 @@ class Controller:
             item = self._item_lists[spec.items][run.attempt.index - 1]
         # A job adopted after a restore has no command. Its keeper then ends it, and says why.
         command, environment = blobs.get(spec.command, b""), blobs.get(spec.environment, b"")
-        return Launch(run.attempt, run.spec or spec, run.allocation, command, environment, item)
+        return Launch(
+            run.attempt, run.spec or spec, run.allocation, command, environment, item, host != run.allocation.host
+        )

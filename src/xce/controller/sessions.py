@@ -6,14 +6,13 @@ from itertools import islice
 from xce.controller.outbox import Close, Outbox, Peer, Send
 from xce.controller.pipeline import Pipeline
 from xce.controller.rounds import Rounds
-from xce.model.attempt import Standing
 from xce.model.facts import HostJoined, HostLeft, HostLost, HostSilent, RoundEnded
 from xce.model.host import Contact, SessionId
 from xce.model.units import seconds
 from xce.protocol.daemons import Configure, Join, Joined, Message, Reconciled, Refused
 from xce.state.cluster import State
 from xce.state.effects import Admitted
-from xce.state.lifecycle import may_run_again
+from xce.state.lifecycle import gives_up_on
 
 JOINS_PER_COMMIT = 64
 LAST_WORDS = 1.0  # seconds for which a dead worker's messages may still arrive
@@ -147,8 +146,5 @@ class Sessions:
                 self._hang_up(session, f"no heartbeat for {silence:.1f}s")
             if host.contact is not Contact.UNAVAIL:
                 self._pipeline.propose(HostSilent(name, host.session), once=("silent", name))
-            elif silence >= lost_after and any(
-                run.standing is Standing.CURRENT and may_run_again(state.jobs[attempt.job], run)
-                for attempt, run in state.host_runs[name].items()
-            ):
+            elif silence >= lost_after and any(gives_up_on(state, run, name) for run in state.host_runs[name].values()):
                 self._pipeline.propose(HostLost(name, host.session), once=("lost", name))

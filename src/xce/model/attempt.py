@@ -98,8 +98,32 @@ class Preemption(Struct, array_like=True, frozen=True, gc=False):
         return self.how == "requeue" or resource == SLOTS or resource in self.releasable
 
 
+class Part(Struct, array_like=True, gc=False):
+    """One host's part of an attempt on several."""
+
+    ready: bool = False  # the command need not wait for it
+    obeyed: int = 0  # the last preemption that has suspended it
+    written_off: bool = False  # its host stays charged, but the job does not wait for it
+
+
+class Parts(Struct, array_like=True, gc=False):
+    hosts: dict[str, Part]  # those that have not ended
+    ending: bool = False  # one has ended or is written off, so all must stop
+    outcome: Finding | None = None  # the first host's
+    mishap: Finding | None = None  # how another part ended, if nobody had stopped it
+    loss: str = ""  # how a host was lost
+    unrecognized: bool = False  # by the first host
+    may_have_started: bool = True
+    cpu_ms: int = 0  # of all that have ended
+    peak_memory: int = 0  # of the greatest
+
+    @property
+    def all_ready(self) -> bool:
+        return all(part.ready for part in self.hosts.values())
+
+
 class Run(Struct, array_like=True, gc=False):
-    """An attempt that a host was given and has not reported as over."""
+    """An attempt that its hosts were given and have not all reported as over."""
 
     attempt: Attempt
     allocation: Allocation
@@ -117,10 +141,28 @@ class Run(Struct, array_like=True, gc=False):
     yielded: bool = False  # its host has said that `preemption` has suspended it
     paused_since: int | None = None
     paused_for: int = 0
+    parts: Parts | None = None  # if it has several hosts
+
+    @property
+    def hosts(self) -> list[str]:
+        """Those that are still charged for it."""
+        return [self.allocation.host] if self.parts is None else list(self.parts.hosts)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.stop is not None or (self.parts is not None and self.parts.ending)
+
+    @property
+    def remaining(self) -> Allocation:
+        """Its allocation, less the hosts that it has left."""
+        whole, parts = self.allocation, self.parts
+        if parts is None or len(parts.hosts) == len(whole.shares):
+            return whole
+        return Allocation(tuple(share for share in whole.shares if share.host in parts.hosts), whole.shared)
 
     @property
     def holdings(self) -> Allocation:
-        held, preemption = self.allocation, self.preemption
+        held, preemption = self.remaining, self.preemption
         if self.yielded and preemption:
             held = part_of(held, lambda resource: not preemption.frees(resource))
         return Allocation(held.shares) if self.standing is Standing.GIVEN_UP else held

@@ -181,6 +181,7 @@ class Undelivered(_Fact, frozen=True):
     """The primary that committed this dispatch did not send it."""
 
     attempt: Attempt
+    host: str | None = None  # which of several
 
 
 class HostJoined(_Fact, frozen=True):

@@ -147,6 +147,7 @@ class Launch(Message, frozen=True):
     command: bytes
     environment: bytes
     item: bytes | None = None
+    placeholder: bool = False  # another host runs the command
 
 
 class Steer(Message, frozen=True):
@@ -157,6 +158,7 @@ class Steer(Message, frozen=True):
     suspended: bool
     time_limit: int | None
     preemption: Preemption | None = None
+    waits: bool = False  # for its other hosts to be ready
 
 
 class Signal(Message, frozen=True):

@@ -209,16 +209,17 @@ class Scheduler:
 
     def _holder(self, run: Run) -> Holder:
         attempt, order = run.attempt, self.steering.get(run.attempt)
-        holder = Holder(attempt, run.spec, run.allocation, run.expected_end, run.dispatched_at)
+        holder = Holder(attempt, run.spec, run.remaining, run.expected_end, run.dispatched_at)
         holder.steerable, holder.preemptions = is_steerable(self.state, run), run.preemptions
-        holder.used = self.usage.get(attempt)
+        if run.parts is None or run.allocation.host in run.parts.hosts:  # usage is the first host's
+            holder.used = self.usage.get(attempt)
         if isinstance(order, Resume):
             holder.steerable = False
             return holder
         holder.preemption, holder.yielded, holder.holdings = run.preemption, run.yielded, run.holdings
         if run.yielded and holder.used:
             holder.used = holder.used | {SLOTS: 0}  # its last reading is from before
-        if run.stop is not None and is_in_contact(self.state, run):
+        if run.is_stopping and is_in_contact(self.state, run):
             holder.steerable, holder.preemption, holder.yielded = True, _STOPPING, False
         elif order and not run.preemption:
             holder.preemption = preemption.order_for(self.planner.config, holder, order.for_job)

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from xce.model.attempt import Finding, Reason, Run, Standing, Status, Stop
+from xce.model.attempt import Finding, Part, Parts, Reason, Run, Standing, Status, Stop
 from xce.model.host import Host
 from xce.model.job import Job
 from xce.model.resources import Allocation, Share
@@ -16,6 +16,8 @@ _ADOPTABLE = (Status.RUNNING, Status.FINISHED_OK, Status.FINISHED_FAIL)
 def adopt(state: State, host: Host, finding: Finding, run: Run | None, source: str, out: Effects) -> Run | None:
     """Returns the attempt's run, now current, or None if it is stale. Capacity is no ground for refusing."""
     if finding.status not in _ADOPTABLE or finding.host_fault or finding.reason is Reason.CANCELLED:
+        return None
+    if _is_a_mere_part(host, finding, run):
         return None
     if run is None:
         job = _job_from_before_restore(state, finding, out)
@@ -39,17 +41,28 @@ def adopt(state: State, host: Host, finding: Finding, run: Run | None, source: s
     return run
 
 
+def _is_a_mere_part(host: Host, finding: Finding, run: Run | None) -> bool:
+    """Of an attempt on several hosts only a success is adopted, since no one host can say that it is still whole."""
+    if run is not None:
+        return run.parts is not None
+    given = finding.allocation
+    if given is None or len(given.shares) < 2:
+        return False
+    return given.host != host.name or finding.status is not Status.FINISHED_OK
+
+
 def run_of(state: State, host: Host, finding: Finding) -> Run:
     """The record of an attempt that only its host knows. If that has no allocation, none is invented."""
     given = finding.allocation
-    if given is None or given.hosts[:1] != [host.name]:
+    if given is None or host.name not in given.hosts:
         allocation = Allocation((Share(host.name, {}),))
     else:
-        shares = {share.host: share for share in given.shares if share.host in state.hosts}
-        allocation = Allocation(tuple(shares.values()), given.shared)
+        allocation = Allocation(tuple({share.host: share for share in given.shares}.values()), given.shared)
     info, began = host.info, finding.started_at or state.now
     run = Run(finding.attempt, allocation, finding.spec, info.boot_id, info.spool_id, dispatched_at=began)
     run.preemptions = finding.preemption
+    if len(allocation.shares) > 1:
+        run.parts = Parts({host.name: Part(ready=True)}, ending=True)  # each other host must speak for itself
     return run
 
 

@@ -65,14 +65,14 @@ class State:
 
     def add_run(self, run: Run) -> None:
         self.runs[run.attempt] = run
-        for share in run.allocation.shares:
-            self.host_runs[share.host][run.attempt] = run
+        for host in run.hosts:
+            self.host_runs[host][run.attempt] = run
         self._charge(run, 1)
 
     def remove_run(self, run: Run) -> None:
         del self.runs[run.attempt]
-        for share in run.allocation.shares:
-            del self.host_runs[share.host][run.attempt]
+        for host in run.hosts:
+            del self.host_runs[host][run.attempt]
         self._charge(run, -1)
 
     @contextmanager
@@ -146,7 +146,7 @@ class State:
                 del self.dependants[parent]
 
     def state_of(self, run: Run) -> JobState:
-        if self.hosts[run.allocation.host].contact is Contact.UNAVAIL:
+        if any(self.hosts[host].contact is Contact.UNAVAIL for host in run.hosts):
             return JobState.UNKNOWN
         return JobState.SUSP if run.suspended or run.yielded else JobState.RUN
 

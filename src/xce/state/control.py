@@ -9,7 +9,7 @@ from xce.model.conditions import Known
 from xce.model.facts import Action, Answer, Controlled, Result, Target
 from xce.model.indices import IndexSet
 from xce.model.job import Job
-from xce.state import lifecycle
+from xce.state import lifecycle, parts
 from xce.state.cluster import State
 from xce.state.effects import Effects, Signalled
 
@@ -51,7 +51,7 @@ def controlled(state: State, fact: Controlled, out: Effects) -> Answer:
 
 
 def hosts_to_act(state: State, job: Job, changed: int, runs: list[Run]) -> Result:
-    hosts = tuple(sorted({run.allocation.host for run in runs}))
+    hosts = tuple(sorted({host for run in runs for host in run.hosts}))
     return Result(job.id, changed, hosts, tuple(name for name in hosts if not state.hosts[name].connected))
 
 
@@ -81,9 +81,12 @@ def _cancel(order: _Order) -> Result:
     order.steer(fresh, "cancelling")
     if order.fact.action is Action.FORCE_CANCEL:
         for run in runs:
-            lifecycle.set_standing(state, run, Standing.GIVEN_UP, order.out)
-            detail = f"{why}, without waiting for {run.allocation.host}"
-            lifecycle.abandon(state, run, detail, "", order.out, may_have_started=True)
+            detail = f"{why}, without waiting for {', '.join(run.hosts)}"
+            if run.parts:
+                parts.write_off(state, run, run.parts, run.hosts, detail, order.out)
+            else:
+                lifecycle.set_standing(state, run, Standing.GIVEN_UP, order.out)
+                lifecycle.abandon(state, run, detail, "", order.out, may_have_started=True)
     return hosts_to_act(state, job, len(waiting) + len(runs), runs)
 
 

@@ -1,9 +1,9 @@
 """Applying a scheduler's decision."""
 
-from xce.model.attempt import Run, Standing
+from xce.model.attempt import Part, Parts, Run, Standing
 from xce.model.facts import Dispatch, SchedulerChanged, Undelivered
 from xce.model.resources import GPUS, Share, lacking
-from xce.state import lifecycle
+from xce.state import lifecycle, parts
 from xce.state.cluster import State
 from xce.state.effects import Declined, Dispatched, Effects
 
@@ -17,6 +17,8 @@ def dispatch(state: State, fact: Dispatch, out: Effects) -> None:
     info = state.hosts[fact.allocation.host].info
     spec = job.spec_with(job.memory.get(attempt.index))
     run = Run(attempt, fact.allocation, spec, info.boot_id, info.spool_id, dispatched_at=state.now)
+    if len(fact.allocation.shares) > 1:
+        run.parts = Parts({host: Part(ready=host == fact.allocation.host) for host in fact.allocation.hosts})
     state.add_run(run)
     lifecycle.begin(job, run)
     out.append(Dispatched(run))
@@ -80,8 +82,17 @@ def scheduler_changed(state: State, fact: SchedulerChanged, out: Effects) -> Non
 
 
 def undelivered(state: State, fact: Undelivered, out: Effects) -> None:
-    if run := state.runs.get(fact.attempt):
-        lifecycle.release(state, run, out)
-        if run.standing is Standing.CURRENT:
-            why = f"the dispatch was not sent to {run.allocation.host}"
-            lifecycle.abandon(state, run, why, "", out, may_have_started=False)
+    if (run := state.runs.get(fact.attempt)) is None:
+        return
+    host = fact.host or run.allocation.host
+    if fact.attempt not in state.host_runs.get(host, ()):
+        return
+    parts.vacate(state, run, host, out)
+    if run.standing is not Standing.CURRENT:
+        return
+    why = f"the dispatch was not sent to {host}"
+    if run.parts is None:
+        lifecycle.abandon(state, run, why, "", out, may_have_started=False)
+    else:
+        run.parts.may_have_started = False  # it waits for every host
+        parts.lost(state, run, run.parts, why, "", out)

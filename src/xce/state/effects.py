@@ -46,9 +46,10 @@ class HoldingsChanged(_Effect, frozen=True):
 
 
 class Steered(_Effect, frozen=True):
-    """The attempt's host must hear its intents."""
+    """The attempt's hosts must hear its intents."""
 
     run: Run
+    host: str | None = None  # if only this one
 
 
 class Signalled(_Effect, frozen=True):

@@ -17,7 +17,7 @@ from xce.model.facts import (
 )
 from xce.model.host import Contact, Host, HostInfo
 from xce.model.host_settings import configured_info
-from xce.state import licences, lifecycle
+from xce.state import licences, lifecycle, parts
 from xce.state.cluster import State
 from xce.state.effects import Admitted, Effects, HostChanged, HostDescribed
 
@@ -87,8 +87,10 @@ def lost(state: State, fact: HostLost, out: Effects) -> None:
     if host is None or host.contact is not Contact.UNAVAIL:
         return
     why = f"{host.name} has been unreachable for {state.config.lost_after}"
-    for attempt, run in state.host_runs[host.name].items():
-        if run.standing is Standing.CURRENT and lifecycle.may_run_again(state.jobs[attempt.job], run):
+    for run in [run for run in state.host_runs[host.name].values() if lifecycle.gives_up_on(state, run, host.name)]:
+        if run.parts:
+            parts.write_off(state, run, run.parts, [host.name], why, out)
+        else:
             lifecycle.set_standing(state, run, Standing.GIVEN_UP, out)
             lifecycle.abandon(state, run, why, "", out, may_have_started=True)
 
@@ -140,8 +142,12 @@ def no_such_host(state: State, name: str) -> str:
 
 def _forget(state: State, host: Host, why: str, out: Effects) -> None:
     for run in list(state.host_runs[host.name].values()):
-        lifecycle.release(state, run, out)
-        if run.standing is Standing.CURRENT:
+        parts.vacate(state, run, host.name, out)
+        if run.standing is not Standing.CURRENT:
+            continue
+        if run.parts:
+            parts.lost(state, run, run.parts, why, "", out)
+        else:
             lifecycle.abandon(state, run, why, "", out, may_have_started=True)
     state.remove_host(host.name)
 

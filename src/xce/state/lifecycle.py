@@ -36,9 +36,9 @@ def begin(job: Job, run: Run) -> None:
         job.later_attempts[index] = attempt
 
 
-def steer(run: Run, out: Effects) -> None:
+def steer(run: Run, out: Effects, host: str | None = None) -> None:
     run.steered = True
-    out.append(Steered(run))
+    out.append(Steered(run, host))
 
 
 def release(state: State, run: Run, out: Effects) -> None:
@@ -119,6 +119,16 @@ def abandon(state: State, run: Run, why: str, source: str, out: Effects, *, may_
 
 def may_run_again(job: Job, run: Run) -> bool:
     return job.spec.reruns_when_lost or run.stop is Stop.REQUEUE
+
+
+def gives_up_on(state: State, run: Run, host: str) -> bool:
+    """Whether `lost_after` of silence from that host lets the job move on."""
+    if run.standing is not Standing.CURRENT:
+        return False
+    rerunnable, parts = may_run_again(state.jobs[run.attempt.job], run), run.parts
+    if parts is None:
+        return rerunnable
+    return not parts.hosts[host].written_off and (rerunnable or run.allocation.host not in parts.hosts)
 
 
 def drop(

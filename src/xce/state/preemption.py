@@ -11,11 +11,11 @@ from xce.state.effects import Effects, HoldingsChanged, OrderJudged
 
 
 def is_in_contact(state: State, run: Run) -> bool:
-    return all(state.hosts[share.host].contact is Contact.READY for share in run.allocation.shares)
+    return all(state.hosts[host].contact is Contact.READY for host in run.hosts)
 
 
 def is_steerable(state: State, run: Run) -> bool:
-    return run.standing is Standing.CURRENT and run.stop is None and is_in_contact(state, run)
+    return run.standing is Standing.CURRENT and not run.is_stopping and is_in_contact(state, run)
 
 
 def preempt(state: State, fact: Preempt, out: Effects) -> None:
@@ -38,9 +38,13 @@ def cause(run: Run) -> str:
     return f"for job {for_job}" if for_job else "while its run window is closed"
 
 
-def suspended(state: State, run: Run, finding: Finding, source: str, out: Effects) -> None:
+def suspended(state: State, run: Run, host: str, finding: Finding, source: str, out: Effects) -> None:
     """The host says that a preemption has suspended the attempt. One that is over since may still be reported."""
     preemption = run.preemption
+    if run.parts:
+        run.parts.hosts[host].obeyed = finding.preemption
+        if any(part.obeyed != finding.preemption for part in run.parts.hosts.values()):
+            return
     if preemption and preemption.number == finding.preemption and preemption.how == "suspend" and not run.yielded:
         with state.recharging(run):
             run.yielded = True
@@ -54,7 +58,7 @@ def resume(state: State, fact: Resume, out: Effects) -> None:
     run = state.runs.get(fact.attempt)
     if run is None or not run.yielded or not run.preemption or run.preemption.number != fact.number:
         return
-    freed = part_of(run.allocation, run.preemption.frees)
+    freed = part_of(run.remaining, run.preemption.frees)
     has_room = fits(freed.shared, state.shared_capacity, state.shared_used) and all(
         fits(share.amounts, state.hosts[share.host].info.capacity, state.host_used[share.host])
         for share in freed.shares

@@ -104,6 +104,8 @@ class Page:
 def _intent(run: Run) -> str:
     if run.stop is not None:
         return "being cancelled" if run.stop is Stop.CANCEL else "being requeued"
+    if run.parts and run.parts.ending:
+        return f"being stopped on {', '.join(run.hosts)}"
     if run.preemption is not None:
         return f"{'preempted' if run.yielded else 'being preempted'} {preemption.cause(run)}"
     return ""

@@ -62,6 +62,7 @@ class Kill(Struct, frozen=True):
 
     attempt: Attempt
     signal: int
+    spares_main: bool = False  # a placeholder gets only the signals that stop the attempt
 
 
 class Freeze(Struct, frozen=True):
@@ -104,6 +105,13 @@ class _Watch:
     sampled: float | None = None
 
 
+@dataclass(slots=True)
+class _Unstarted:
+    launch: Launch
+    in_prolog: bool
+    waits_for_hosts: bool
+
+
 class Keeper:
     def __init__(self, boot_id: str, spool_id: str, ledger: Ledger, archive: Callable[[], Iterable[Task]]) -> None:
         """`archive` gives the acknowledged tasks that the spool still has. They are too many to keep in memory.
@@ -117,7 +125,7 @@ class Keeper:
         self._disowned: dict[Attempt, float] = {}
         self._spoke = 0.0
         self._watches: dict[Attempt, _Watch] = {}
-        self._in_prolog: dict[Attempt, Launch] = {}
+        self._unstarted: dict[Attempt, _Unstarted] = {}
         for task in list(ledger.running.values()):
             if task.awaits_epilog is not None:
                 self._conclude(task, task.awaits_epilog)
@@ -162,7 +170,7 @@ class Keeper:
             case daemons.Steer():
                 self._steer(message, now)
             case daemons.Signal() if message.attempt in self.ledger.running:
-                self._outbox.append(Kill(message.attempt, message.signal))
+                self._signal(self.ledger.running[message.attempt], message.signal)
             case daemons.Configure():
                 self.config = message.config
                 if (settings := Settings.of(self.config)) != self.ledger.settings:
@@ -180,12 +188,19 @@ class Keeper:
         elif attempt not in self.ledger.running and attempt not in self.ledger.unacknowledged:
             spec = launch.spec
             task = Task(attempt, spec, launch.allocation, self._boot_id, now.wall, now.monotonic, spec.time_limit)
-            if self.config.prolog:
-                task.in_prolog, self._in_prolog[attempt] = True, launch
-                self._write(task)
-                self._outbox.append(RunProlog(task))
-            else:
+            task.placeholder = launch.placeholder
+            waits_for_hosts = len(launch.allocation.shares) > 1 and not launch.placeholder
+            if not (self.config.prolog or waits_for_hosts):
                 self._spawn(task, launch)
+                return
+            task.in_prolog = True
+            self._unstarted[attempt] = _Unstarted(launch, bool(self.config.prolog), waits_for_hosts)
+            self._write(task)
+            if self.config.prolog:
+                self._outbox.append(RunProlog(task))
+
+    def _signal(self, task: Task, number: int) -> None:
+        self._outbox.append(Kill(task.attempt, number, spares_main=task.placeholder))
 
     def _spawn(self, task: Task, launch: Launch) -> None:
         self._write(task)
@@ -193,10 +208,20 @@ class Keeper:
         self._outbox.append(Spawn(launch))
 
     def prolog_ended(self, attempt: Attempt, failure: str | None, now: Now) -> None:
-        task, launch = self.ledger.running[attempt], self._in_prolog.pop(attempt)
+        self._unstarted[attempt].in_prolog = False
+        self._start_if_ready(self.ledger.running[attempt], now, failure)
+
+    def _start_if_ready(self, task: Task, now: Now, failure: str | None = None) -> None:
+        unstarted = self._unstarted.get(task.attempt)
+        if unstarted is None or unstarted.in_prolog:
+            return
         if failure is not None or task.stop_reason is not None:
+            del self._unstarted[task.attempt]
             self._conclude(task, _never_started(task, failure or "", now.wall))
             return
+        if unstarted.waits_for_hosts:
+            return
+        launch = self._unstarted.pop(task.attempt).launch
         # The prolog counts towards neither its run time nor its limit.
         task.in_prolog, task.started_at, task.began, task.suspended_for = False, now.wall, now.monotonic, 0
         task.suspended_since = None if task.suspended_since is None else now.monotonic
@@ -208,7 +233,13 @@ class Keeper:
             return  # its outcome is on its way
         if steer.stop:
             self._stop(task, Reason.CANCELLED, "stopped on request", now)
-            return
+        else:
+            self._obey(task, steer, now)
+        if unstarted := self._unstarted.get(task.attempt):
+            unstarted.waits_for_hosts &= steer.waits
+            self._start_if_ready(task, now)
+
+    def _obey(self, task: Task, steer: Steer, now: Now) -> None:
         task.time_limit, task.held = steer.time_limit, steer.suspended
         if warn := steer.preemption != task.preemption:
             if task.preemption and task.preemption.signal == "TSTP":
@@ -216,7 +247,7 @@ class Keeper:
             task.preemption, task.warned, task.yielded = steer.preemption, now.monotonic, False
         self._pause_or_go_on(task, now)
         if warn and task.preemption and task.preemption.signal != "none" and self._has_process(task):
-            self._outbox.append(Kill(task.attempt, signal.Signals[f"SIG{task.preemption.signal}"]))
+            self._signal(task, signal.Signals[f"SIG{task.preemption.signal}"])
         self._end_grace_if_due(task, now)
 
     def _has_process(self, task: Task) -> bool:
@@ -271,7 +302,7 @@ class Keeper:
         if task.suspended_for and task.suspended_since is None:
             self._outbox.append(Freeze(attempt, frozen=False))  # an earlier keeper may have died amid the resume
         self._enforce(task)
-        if task.spec.attached:
+        if task.spec.attached or task.placeholder:
             self._announce(task, watch)
 
     def _announce(self, task: Task, watch: _Watch) -> None:
@@ -333,6 +364,7 @@ class Keeper:
                     self._outbox.append(Kill(attempt, signal.SIGKILL))
             elif (
                 task.time_limit
+                and not task.placeholder
                 and task.suspended_since is None
                 and (age - task.suspended_for) * 1000 >= task.time_limit
             ):
@@ -387,7 +419,8 @@ def _never_started(task: Task, problem: str, at: int) -> Finding:
     """The outcome of an attempt that did not get past its prolog."""
     failed = Finding(task.attempt, Status.FINISHED_FAIL, None, at)
     if task.stop_reason is not None:
-        detail, preemption = f"{task.stop_detail}, during the prolog", _requeued_by(task, task.stopped)
+        when = "during the prolog" if len(task.allocation.shares) == 1 else "before its hosts were ready"
+        detail, preemption = f"{task.stop_detail}, {when}", _requeued_by(task, task.stopped)
         return structs.replace(failed, reason=task.stop_reason, detail=detail, preemption=preemption)
     return structs.replace(failed, reason=Reason.LAUNCH, detail=problem, host_fault=True)
 

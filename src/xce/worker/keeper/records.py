@@ -31,12 +31,13 @@ class Task(Struct, array_like=True, tag=True, gc=False):
     stop_detail: str = ""
     stopped: float = 0
     outcome: Finding | None = None
-    in_prolog: bool = False
+    in_prolog: bool = False  # or past it, and waiting for its other hosts
     awaits_epilog: Finding | None = None  # its outcome, which nobody hears until the epilog is over
     held: bool = False  # its user has suspended it
     preemption: Preemption | None = None
     warned: float = 0  # when it was told of that
     yielded: bool = False  # that has suspended it
+    placeholder: bool = False  # another host runs the command, and keeps its time limit
 
 
 class Over(Struct, array_like=True, frozen=True, tag=True, gc=False):
