@@ -25,6 +25,7 @@ JOBS: Commands = {
     "resume": ("control", "let suspended jobs go on"),
     "requeue": ("control", "run jobs again"),
     "signal": ("control", "send a signal to running jobs"),
+    "launch": ("launch", "inside a job, start tasks on its hosts"),
     "modify": ("control", "change a job's options"),
 }
 CLUSTER: Commands = {

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import secrets
 from typing import Any, NamedTuple
 
+from xce.controller.callbacks import Callbacks
 from xce.controller.primary import Primary
 from xce.model.attempt import Attempt
 from xce.model.errors import XceError
@@ -12,7 +12,7 @@ from xce.model.job import Job
 from xce.model.spec import output_paths
 from xce.net.link import Link
 from xce.protocol import requests
-from xce.protocol.daemons import OpenOutput, OutputChunk, OutputEnd, ToController
+from xce.protocol.daemons import OpenOutput, OutputChunk, OutputEnd
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +26,8 @@ class _Source(NamedTuple):
 
 
 class OutputRelay:
-    def __init__(self, primary: Primary) -> None:
-        self._primary = primary
-        self._expected: dict[tuple[str, str], asyncio.Future[Link[ToController]]] = {}
-
-    def opened(self, host: str, token: str, link: Link[ToController]) -> bool:
-        """Takes over a worker's new connection, if it was asked for."""
-        waiter = self._expected.get((host, token))
-        if waiter is None or waiter.done():
-            return False
-        waiter.set_result(link)
-        return True
+    def __init__(self, primary: Primary, callbacks: Callbacks) -> None:
+        self._primary, self._callbacks = primary, callbacks
 
     async def relay(self, job: Job, index: int, request: requests.Output, client: Link[Any]) -> object:
         """Sends the latest attempt that the client has not read. The result says which, and if more may come."""
@@ -72,19 +63,12 @@ class OutputRelay:
         return _Source(ending.finding.attempt, ending.hosts[0], ending.outputs)
 
     async def _copy(self, job: Job, source: _Source, request: requests.Output, client: Link[Any]) -> None:
-        patience = max(self._primary.state.config.silence_limit, LONGEST_WAIT)
-        token, paths = secrets.token_hex(8), tuple(dict.fromkeys(source.paths))
-        order = OpenOutput(
-            token, source.attempt, paths, request.cursors[: len(paths)], request.follow, job.spec.user, job.spec.uid
+        patience, paths, spec = self._callbacks.patience, tuple(dict.fromkeys(source.paths)), job.spec
+        cursors = request.cursors[: len(paths)]
+        worker = await self._callbacks.call(
+            source.host,
+            lambda token: OpenOutput(token, source.attempt, paths, cursors, request.follow, spec.user, spec.uid),
         )
-        if not self._primary.core.sessions.send(source.host, order):
-            raise ConnectionError(f"{source.host} is not connected")
-        self._primary.carry_out()
-        waiter = self._expected[source.host, token] = asyncio.get_running_loop().create_future()
-        try:
-            worker = await asyncio.wait_for(waiter, patience)
-        finally:
-            del self._expected[source.host, token]
         try:
             while isinstance(message := await asyncio.wait_for(worker.receive(), patience), OutputChunk):
                 client.send({"chunk": {"stream": message.stream, "data": message.data, "cursor": message.cursor}})

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from xce.controller import commands, history_transfer
+from xce.controller import commands, history_transfer, launch
 from xce.controller.membership import Membership
 from xce.controller.outbox import Peer
 from xce.controller.primary import Primary
@@ -70,7 +70,9 @@ class Reception:
     async def _attend(self, link: Link[ToController], identity: tls.Identity, first: ToController) -> bool:
         match first:
             case daemons.OutputOpened():
-                return identity.role == "worker" and self.service.output.opened(identity.name, first.token, link)
+                return identity.role == "worker" and self.service.callbacks.opened(identity.name, first.token, link)
+            case daemons.ReachPart() if identity.role == "worker":
+                await launch.relay(self._state, self.service.callbacks, identity.name, first, link)
             case daemons.Renew():
                 certificate = link.writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
                 link.send(self._membership.renew(identity, tls.public_key_of(certificate)))

@@ -14,6 +14,7 @@ from msgspec import structs
 
 from xce.controller import access, archivist, checks
 from xce.controller.backup import send_backup
+from xce.controller.callbacks import Callbacks
 from xce.controller.checks import Caller, Records
 from xce.controller.examiner import Examiner
 from xce.controller.inquiries import Inquiries
@@ -40,7 +41,8 @@ JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
 
 class Service:
     def __init__(self, home: Home, primary: Primary, address: str, membership: Membership, examiner: Examiner) -> None:
-        self.output, self.examiner, self.doubt = OutputRelay(primary), examiner, primary.doubt
+        self.callbacks = Callbacks(primary)
+        self.output, self.examiner, self.doubt = OutputRelay(primary, self.callbacks), examiner, primary.doubt
         self._primary, self._state, self._history = primary, primary.state, primary.history
         self._home, self._address, self._membership = home, address, membership
         self._filter, self.inquiries = SubmitFilter(), Inquiries(primary)

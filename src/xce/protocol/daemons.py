@@ -204,6 +204,26 @@ class OutputEnd(Message, frozen=True):
     problem: str | None = None
 
 
+# `xce launch`. A worker opens a connection with ReachPart, and the other answers OpenPart as it does OpenOutput.
+
+
+class ReachPart(Message, frozen=True):
+    attempt: Attempt  # that the calling process belongs to
+    host: str
+    uid: int
+
+
+class OpenPart(Message, frozen=True):
+    token: str
+    attempt: Attempt
+
+
+class Relayed(Message, frozen=True):
+    """A message of protocol/tasks.py. An empty one says that its end has hung up."""
+
+    data: bytes
+
+
 # Joining, and commands from other machines. Each of Enrol, Renew and Vouch opens a connection of its own.
 
 
@@ -306,6 +326,8 @@ ToController = (
     | OutputOpened
     | OutputChunk
     | OutputEnd
+    | ReachPart
+    | Relayed
     | Subscribe
     | Decisions
     | Explained
@@ -323,6 +345,8 @@ ToWorker = (
     | Signal
     | Acknowledge
     | OpenOutput
+    | OpenPart
+    | Relayed
     | Controllers
     | Accepted
     | Examine

@@ -1,6 +1,5 @@
 """Judging what a host says of its attempts. Live updates and rejoin rounds both come through here."""
 
-
 from xce.model.attempt import Attempt, Finding, Run, Standing, Status
 from xce.model.facts import Reported
 from xce.model.host import Host

@@ -25,6 +25,7 @@ from xce.protocol.daemons import OpenOutput, OutputOpened, ToWorker
 from xce.protocol.keeper import FromKeeper, Hello, Retire
 from xce.worker import core, output
 from xce.worker.keeper.folder import ALREADY_KEPT, Folder
+from xce.worker.launch import LaunchRelay
 from xce.worker.machine import measure_load
 from xce.worker.probe import Prober
 
@@ -47,11 +48,13 @@ class WorkerDaemon:
         self._keeper_process: subprocess.Popen[bytes] | None = None
         self._primary: Link[ToWorker] | None = None
         self._streams: set[asyncio.Task[None]] = set()
+        self._launches = LaunchRelay(self._folder, name, self._dialer)
         self._prober = Prober(name, self._core.probed)
 
     async def run(self) -> None:
         with self._home.registered("worker", self._core.name) as registration:
             duties = [self._watch_load(), self._keep_keeper(), self._clear_old_output(), self._prober.run()]
+            duties.append(self._launches.serve())
             if not tls.key_path(self._home).exists():  # or else a controller of this home takes the commands
                 duties.append(renew_forever(self._home, "worker", self._core.name, self._dialer))
                 duties.append(listen.serve(listen.bind_local(self._home, registration), self._serve_command))
@@ -134,6 +137,7 @@ class WorkerDaemon:
             self._core.disconnected()
             for stream in self._streams:
                 stream.cancel()
+            self._launches.cut_all()
 
     async def _listen_to_primary(self, link: Link[ToWorker]) -> None:
         while True:
@@ -152,6 +156,8 @@ class WorkerDaemon:
                     case daemons.Configure(config):
                         log.info("configured: a heartbeat every %s", config.heartbeat_interval)
                         self._prober.configure(config)
+                    case daemons.OpenPart():
+                        self._launches.open(message)
                     case daemons.OpenOutput() if len(self._streams) < output.STREAMS:
                         stream = asyncio.create_task(self._send_output(message))
                         self._streams.add(stream)

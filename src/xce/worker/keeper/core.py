@@ -443,7 +443,9 @@ def _outcome(task: Task, watch: _Watch, end: Exit) -> Finding:
             host_fault=end.host_fault,
         )
     reason, detail, preemption = None, "", _requeued_by(task, end.at)
-    if task.stop_reason is not None and task.stopped <= end.at:  # or else it ended by itself first
+    if task.placeholder and end.out_of_memory:  # a task was killed, and that may be why the job was stopped
+        reason, detail, preemption = Reason.MEMORY, _over_memory(task), 0
+    elif task.stop_reason is not None and task.stopped <= end.at:  # or else it ended by itself first
         reason, detail = task.stop_reason, task.stop_detail
     elif preemption:
         reason, detail = Reason.CANCELLED, PREEMPTED

@@ -43,17 +43,20 @@ class Family:
         session = self.note.main and self.note.main[0]
         return frozenset(each.identity for each in filter(None, map(table.find, self.seen)) if each.session != session)
 
-    def send(self, number: int, table: procs.Table) -> None:
+    def send(self, number: int, table: procs.Table, *, spare_main: bool = False) -> None:
         if number == signal.SIGKILL and self.note.stage < Stage.RUNNING and table.find(self.note.launcher):
             self.killed_at_launch = True  # it hangs on one of the job's paths
             procs.send([self.note.launcher[0]], number)
-        procs.send((process.pid for process in self.members(table)), number)
+        spared = self.note.main if spare_main else None
+        procs.send((process.pid for process in self.members(table) if process.identity != spared), number)
 
-    def sample(self, table: procs.Table, memory_limit: int | None) -> Sample:
+    def sample(self, table: procs.Table, memory_limit: int | None, *, placeholder: bool) -> Sample:
         members = self.members(table)
-        memory = sum(process.memory for process in members)
+        # A placeholder's pages are the keeper's.
+        users = [each for each in members if each.identity != self.note.main] if placeholder else members
+        memory = sum(process.memory for process in users)
         if memory_limit and memory > memory_limit:
-            memory = sum(map(procs.proportional_memory, members))  # forked workers share most of their pages
+            memory = sum(map(procs.proportional_memory, users))  # forked workers share most of their pages
         out_of_memory = bool(memory_limit) and cgroups.ran_out_of_memory(self.note.cgroups)
         return Sample(memory, sum(process.cpu_ms for process in members), out_of_memory)
 

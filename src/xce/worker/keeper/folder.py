@@ -1,6 +1,9 @@
 """A worker's folder, which it shares with its keeper."""
 
 import os
+from typing import Self
+
+from xce.model.attempt import Attempt
 
 ALREADY_KEPT = 3  # the exit status of a keeper that finds another at work
 
@@ -13,13 +16,26 @@ class Folder:
         self.scripts = os.path.join(path, "scripts")
         self.output = os.path.join(path, "output")
         self.socket = os.path.join(path, "keeper.sock")
+        self.tasks = os.path.join(path, "tasks")
+        self.launch_socket = os.path.join(path, "launch.sock")
         self.log = os.path.join(path, "keeper.log")
         self.keeper_lock = os.path.join(path, "keeper.lock")
         self.worker_lock = os.path.join(path, "worker.lock")
         self.prolog_lock = os.path.join(path, "prolog.lock")
 
+    @classmethod
+    def of_host_file(cls, path: str) -> Self:
+        return cls(os.path.dirname(os.path.dirname(path)))
+
+    def host_file(self, attempt: Attempt) -> str:
+        return f"{self.scripts}/{attempt}.hosts"
+
+    def task_socket(self, attempt: Attempt) -> str:
+        """Where its placeholder listens."""
+        return f"{self.tasks}/{attempt}"
+
     def create(self) -> None:
-        for folder in (self.path, self.spool, self.notes, self.scripts, self.output):
+        for folder in (self.path, self.spool, self.notes, self.scripts, self.output, self.tasks):
             os.makedirs(folder, 0o700, exist_ok=True)
         for folder in (self.path, self.scripts):
             os.chmod(folder, 0o711)  # a job reads its own script there

@@ -187,7 +187,7 @@ class Jobs:
             if family is None:
                 continue
             if isinstance(order, Kill):
-                family.send(order.signal, table())
+                family.send(order.signal, table(), spare_main=order.spares_main)
             else:
                 family.send(signal.SIGSTOP if order.frozen else signal.SIGCONT, table())
         last_word = {order.attempt: order.frozen for order in orders if isinstance(order, Freeze)}
@@ -206,7 +206,9 @@ class Jobs:
         running = {attempt: family for attempt, family in self.families.items() if family.spawned}
         table, tasks = cache(procs.Table), self._core.ledger.running
         samples = {
-            attempt: family.sample(table(), tasks[attempt].spec.needs.get(MEMORY))
+            attempt: family.sample(
+                table(), tasks[attempt].spec.needs.get(MEMORY), placeholder=tasks[attempt].placeholder
+            )
             for attempt, family in running.items()
         }
         self._strays.keep({attempt: found for attempt, family in running.items() if (found := family.strays(table()))})

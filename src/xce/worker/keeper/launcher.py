@@ -25,6 +25,7 @@ from xce.worker.keeper import account, cgroups, procs
 from xce.worker.keeper.core import Exit
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Note, Stage, write_note
+from xce.worker.keeper.placeholder import spawn_placeholder
 from xce.worker.keeper.program import LaunchFailed, Program, Starter, script_path, step
 
 log = logging.getLogger(__name__)
@@ -104,6 +105,9 @@ class Launcher:
                 cgroups.enter(note.cgroups)
                 if account.is_anothers(order.launch.spec):
                     cgroups.limit_cpus(note.cgroups, order.launch.spec.needs[SLOTS])
+            if order.launch.placeholder:
+                self._advance(note, Stage.SPAWNING, tell=False)
+                return spawn_placeholder(order.launch, self._folder, self._host), None
             program = Program(order.launch, order.starter, self._folder, self._host, cleanup)
             self._advance(note, Stage.SPAWNING, tell=False)
             if order.starter is None or not seconds(order.starter.timeout):
@@ -162,7 +166,8 @@ def _becomes_ready(starter: int, pipe: int, timeout: float) -> bool:
 
 def tidy_up(note: Note, folder: Folder) -> None:
     try:
-        remove_files(script_path(folder, note.attempt))
+        attempt = note.attempt
+        remove_files(script_path(folder, attempt), folder.host_file(attempt), folder.task_socket(attempt))
         cgroups.remove(note.cgroups)
     except OSError as error:
         log.warning("attempt %s left something behind: %s", note.attempt, error)

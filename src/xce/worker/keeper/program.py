@@ -14,11 +14,12 @@ from typing import NamedTuple, NoReturn
 from msgspec import msgpack
 
 from xce.model.attempt import Attempt
-from xce.model.resources import GPUS, SLOTS, Allocation
+from xce.model.resources import SLOTS
 from xce.model.spec import Command, JobSpec, output_paths
 from xce.protocol.daemons import Launch
 from xce.worker.keeper import account
 from xce.worker.keeper.account import Account
+from xce.worker.keeper.environment import drop_inherited, job_environment
 from xce.worker.keeper.folder import Folder
 
 _SHELL = b"/bin/sh"
@@ -52,8 +53,7 @@ def step(doing: str, path: bytes | str, *, ours: bool = False) -> Iterator[None]
 @lru_cache(maxsize=1)
 def _unpack(command: bytes, environment: bytes) -> tuple[Command, dict[bytes, bytes]]:
     variables = msgpack.decode(environment, type=dict[bytes, bytes])
-    for inherited in (b"XCE_ARRAY_INDEX", b"XCE_ITEM", b"XCE_PROJECT"):  # from a job that submitted this one
-        variables.pop(inherited, None)
+    drop_inherited(variables)
     return msgpack.decode(command, type=Command), variables
 
 
@@ -66,11 +66,12 @@ class Program:
 
     def __init__(self, launch: Launch, starter: Starter | None, folder: Folder, host: str, cleanup: ExitStack) -> None:
         spec, self._launch, self._cleanup = launch.spec, launch, cleanup
-        self._owner = owner = _owner(spec)
+        self._owner = owner = find_owner(spec)
         if not launch.command:
             raise LaunchFailed("its command was lost when the cluster was restored", host_fault=False)
         command, variables = _unpack(launch.command, launch.environment)
-        self._environment = _environment(launch, host, variables)
+        self._environment = job_environment(launch, variables, folder, host)
+        write_host_file(launch, folder)
         self._argv, self._limits = _arguments(launch, command, folder, owner), command.limits
         if starter is not None:
             self._argv[:0] = map(os.fsencode, shlex.split(starter.command))
@@ -162,7 +163,7 @@ class Program:
             os._exit(127)
 
 
-def _owner(spec: JobSpec) -> Account | None:
+def find_owner(spec: JobSpec) -> Account | None:
     """The account to change to, if it is not ours."""
     if not account.is_anothers(spec):
         return None
@@ -176,27 +177,10 @@ def _owner(spec: JobSpec) -> Account | None:
     )
 
 
-def attempt_variables(attempt: Attempt, spec: JobSpec, allocation: Allocation, host: str) -> dict[bytes, bytes]:
-    variables = {
-        b"XCE_JOB_ID": b"%d" % attempt.job,
-        b"XCE_ATTEMPT": b"%d" % attempt.number,
-        b"XCE_CPUS": b"%d" % spec.needs.get(SLOTS, 1),
-        b"XCE_HOSTS": " ".join(allocation.hosts).encode(),
-        b"CUDA_VISIBLE_DEVICES": ",".join(allocation.share_on(host).devices.get(GPUS, ())).encode(),
-    }
-    if spec.array is not None:
-        variables[b"XCE_ARRAY_INDEX"] = b"%d" % attempt.index
-    return variables
-
-
-def _environment(launch: Launch, host: str, variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    ours = attempt_variables(launch.attempt, launch.spec, launch.allocation, host)
-    environment = {b"OMP_NUM_THREADS": ours[b"XCE_CPUS"], **variables, b"PWD": launch.spec.cwd, **ours}
-    if launch.spec.project:
-        environment[b"XCE_PROJECT"] = launch.spec.project.encode()
-    if launch.item is not None:
-        environment[b"XCE_ITEM"] = launch.item
-    return environment
+def write_host_file(launch: Launch, folder: Folder) -> None:
+    path = folder.host_file(launch.attempt)
+    with step("write", path, ours=True), open(path, "w") as file:
+        file.writelines(f"{share.host} slots={share.amounts.get(SLOTS, 1)}\n" for share in launch.allocation.shares)
 
 
 def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> list[bytes]:

@@ -15,8 +15,8 @@ from xce.model.attempt import Attempt, Reason, Status
 from xce.site_command import Failed, SiteCommand
 from xce.worker.keeper import procs
 from xce.worker.keeper.core import Keeper, Now, RunEpilog, RunProlog, SiteAction, StopProlog
+from xce.worker.keeper.environment import attempt_variables
 from xce.worker.keeper.folder import Folder
-from xce.worker.keeper.program import attempt_variables
 from xce.worker.keeper.records import Task
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class Prologs:
 
     def _variables(self, task: Task) -> dict[bytes, bytes]:
         """None is of the owner's choosing, since these commands may run as root."""
-        more = {"XCE_HOST": self._host, "XCE_USER": task.spec.user, "XCE_QUEUE": task.spec.queue}
+        more = {"XCE_USER": task.spec.user, "XCE_QUEUE": task.spec.queue}
         if outcome := task.awaits_epilog:
             lost = outcome.status is Status.LOST
             more["XCE_REASON"] = Reason.LOST if lost else outcome.reason or ""

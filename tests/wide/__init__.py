@@ -1,0 +1,1 @@
+"""Jobs on several hosts, and what a job is told of its allocation."""
