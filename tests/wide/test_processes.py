@@ -102,7 +102,7 @@ def test_a_launch_outlasts_every_daemon_and_loses_no_byte(cluster, site):
 
 def test_each_host_has_its_prolog_epilog_and_memory_limit(cluster, site):
     log = cluster.work / "site"
-    hooks = "".join(f"{hook}: sh -c 'echo {hook} $XCE_HOST >> {log}'\n" for hook in ("prolog", "epilog"))
+    hooks = "".join(f"{hook}: /bin/sh -c 'echo {hook} $XCE_HOST >> {log}'\n" for hook in ("prolog", "epilog"))
     site.configure(SETTINGS + hooks)
     hog = "import time; hoard = b'x' * (400 << 20); time.sleep(600)"
     script = f'echo command >> {log}; xce launch --host b python -c "{hog}"'
