@@ -16,7 +16,7 @@ def _totals(runs):
     hosts, shared = {}, {}
     for run in runs:
         freed = {"slots", *run.preemption.releasable} if run.yielded else ()
-        for share in run.allocation.shares:
+        for share in (share for share in run.allocation.shares if share.host in run.hosts):
             _add(hosts.setdefault(share.host, {}), share.amounts, freed)
         if run.standing is not Standing.GIVEN_UP:
             _add(shared, run.allocation.shared, freed)

@@ -81,7 +81,7 @@ def test_the_books_equal_the_sum_over_runs_and_no_dispatch_overbooks(seed):
         hosts, shared = {name: Counter() for name in state.hosts}, Counter()
         for run in state.runs.values():
             freed = Counter(dict.fromkeys(("slots", *run.preemption.releasable) if run.yielded else (), 99))
-            for share in run.allocation.shares:
+            for share in (share for share in run.allocation.shares if share.host in run.hosts):
                 hosts[share.host] += Counter(share.amounts) - freed
             if run.standing is not Standing.GIVEN_UP:
                 shared += Counter(run.allocation.shared) - freed
