@@ -18,6 +18,7 @@ GOLDEN = Path(__file__).parents[1] / "golden"
 def test_what_is_applied_is_shown_and_an_error_leaves_it_running(personal):
     assert "is valid" in personal.xce("config", "check", GOLDEN / "full.yaml").stdout
     assert "is empty" in personal.xce("config", "check", "/dev/null").stderr
+    assert "is empty" in personal.xce("config", "apply", "/dev/null", status=2).stderr
     personal.xce("config", "apply", GOLDEN / "full.bin")
     shown = personal.xce("config", "show").stdout
     personal.xce("config", "build", "-", "-o", "shown.bin", input=shown)

@@ -13,12 +13,11 @@ class Faults:
         rng = self._rng
         kinds = (
             *[self._crash] * 4,
-            *[self._partition, self._cut_link, self._delay] * 2,
+            *[self._partition, self._cut_link, self._delay, self._slow_rejoin] * 2,
             self._kill_keeper_and_launchers,
             self._reboot,
             self._freeze_primary,
             self._freeze_daemon,
-            self._slow_rejoin,
             self._doubt_commits,
             self._slow_commits,
             self._step_clock,
@@ -109,7 +108,7 @@ class Faults:
             self._world.fault("link cut", str(service))
             service.process.link.cut(notice_within=self._rng.choice((0.01, 0.5, 3)))
 
-    def _delay(self, route=None):
+    def _delay(self, route=None, least=0.1):
         if route is None:
             ends = [
                 self._primary().machine.name,
@@ -117,13 +116,13 @@ class Faults:
             ]
             route = tuple(self._rng.sample(ends, 2))
         slow = self._cluster.network.slow
-        slow[route] = self._rng.uniform(0.1, 1.2)
+        slow[route] = self._rng.uniform(least, 1.2)
         self._world.fault("delay", f"{slow[route]:.1f}s on {route} {self._for_a_while(slow.pop, route, None)}")
 
     def _slow_rejoin(self):
         """A round whose report is late, through the network or through a slow keeper."""
         host = self._host()
-        self._delay((host.name, self._rng.choice((self._primary().machine, host)).name))
+        self._delay((host.name, self._rng.choice((self._primary().machine, host, host)).name), least=0.6)
         if host.worker.process and host.worker.process.link:
             host.worker.process.link.cut(notice_within=0.01)
 

@@ -27,6 +27,8 @@ CONTRADICTIONS = {
     "host_groups: {big: [b*]}\nqueues:\n  a: {hosts: [big]}": "belongs under host_groups",
     "host_groups:\n  big: ['n[1-999999999]']": "more than 100,000 hosts",
     "hosts:\n  a: {variables: {mem: 1}}": "--select knows this name",
+    "queues:\n  a: {hosts: [node[01-16]]}": "2: .* in quotes",
+    "queues:\n  a: {hosts: [*]}": "2: .* in quotes",
     "time_zone: Europe/Olso": "Did you mean 'Europe/Oslo'",
     "releasable: [gpus]": "keeps its GPUs",
     "fair_share: " + "{users: {ann: " * 40 + "{}" + "}}" * 40: "nested more than",

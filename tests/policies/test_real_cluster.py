@@ -123,6 +123,12 @@ def test_a_preempted_job_is_warned_and_suspended_and_resumes_first(personal):
     personal.xce("wait", spared, victim, urgent, pending)
     assert personal.job(victim)["attempt"] == 1
 
+    (personal.work / "meek.yaml").write_text("shared_resources: {vcs: 1}\nqueues: {urgent: {}, normal: {}}")
+    for options, mark in ((), "\n"), (("--config", "meek.yaml"), "  [differs: recorded only]"):
+        shown = personal.xce("sim", "replay", *options).stdout
+        assert (shown.count("[sim] PREEMPT"), shown.count("[sim] RESUME") > 0) == (1, True)
+        assert f"slots=3, shared vcs=1: suspend, for job {urgent}{mark}" in shown
+
 
 def test_a_job_that_is_requeued_can_tell_that_from_a_timeout_and_uses_no_retry(personal):
     personal.configure(URGENT + "{when_preempted: requeue, preempt_grace: 1h}")

@@ -90,6 +90,7 @@ class Attendant:
             (row,) = rows(Connection(self._connection.home), [(job, None)], each=True)
             if row["state"] in ("PEND", "HELD") and not row["attempt"]:
                 why = f"`xce release {job}` lets it start" if row["state"] == "HELD" else row["detail"]
+                why = why or f"`xce why {job}` says what it waits for"
                 say(f"Job {job} is queued and has not started yet{why and ': '}{why}.")
 
 

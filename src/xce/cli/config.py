@@ -42,7 +42,7 @@ def config(prog: str, argv: list[str]) -> None:
         case "build":
             _write_built(arguments.file, arguments.output)
         case "apply":
-            settings = msgspec.to_builtins(load(arguments.file))
+            settings = msgspec.to_builtins(load(arguments.file, replacing=True))
             Connection(Home.find()).write("ApplyConfig", config=settings)
             print(f"Applied {arguments.file}.")
         case "show":
@@ -62,9 +62,11 @@ def _write_built(source: str, target: str) -> None:
         Path(target).write_bytes(built)
 
 
-def load(path: str) -> Config:
+def load(path: str, *, replacing: bool = False) -> Config:
     data = read_file(path, limits.CONFIG_BYTES)
     settings = config_file.parse(data, path)
+    if not data.strip() and replacing:
+        raise BadInput(f"{path} is empty, as a failed `config show` leaves it. To reset every key, write {{}} in it.")
     if not data.strip():
         say(f"{path} is empty, so every key takes its default.")
     return settings

@@ -81,6 +81,8 @@ def _load_yaml(data: bytes, source: str) -> object:
             problem = problem.partition(" with value")[0]
         elif problem.startswith("but "):
             problem = f"{error.context}, {problem}"
+        elif "but got '['" in problem or "alias" in f"{error.context} {problem}":
+            problem += ". Put a pattern such as '*' or 'node[01-16]' in quotes"
         elif "'\\t'" in problem:
             problem = "found a tab, but YAML is indented with spaces"
         elif problem.startswith("mapping values"):
