@@ -36,13 +36,14 @@ CLUSTER: Commands = {
     "hosts": ("listing", "list hosts"),
     "queues": ("listing", "list queues"),
     "resources": ("listing", "list shared resources, such as licences"),
+    "usage": ("usage", "report use, waits and efficiency"),
     "host": ("operate", "control a host, or invite a new one"),
     "queue": ("operate", "close, open, pause or resume a queue"),
     "config": ("config", "check, build, apply or show the configuration"),
     "init": ("cluster", "make a cluster whose daemons you start yourself"),
     "backup": ("backup", "save a running cluster in one file"),
     "restore": ("restore", "carry on from a backup"),
-    "sim": ("sim", "replay or export what the scheduler recorded"),
+    "sim": ("sim", "ask what if, or replay what the scheduler recorded"),
 }
 DAEMONS: Commands = {
     "controller": ("daemons", "run a controller"),

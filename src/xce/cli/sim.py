@@ -22,8 +22,15 @@ _CONFIG = "decide under these settings, not the recorded ones"
 
 
 def sim(prog: str, argv: list[str]) -> int:
-    parser = Parser(prog, "Work with the scheduler's recording. No cluster need be running.", f"{prog} replay -i")
+    from xce.cli import whatif
+
+    parser = Parser(
+        prog,
+        "Run the scheduler off line: on a workload under other settings, or on its own recording.",
+        f"{prog} compare --config more-licences.yaml\n{prog} replay -i",
+    )
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    whatif.add_actions(actions.add_parser, prog)
     replay = actions.add_parser(
         "replay",
         help="run the scheduler again on what it recorded",
@@ -44,6 +51,8 @@ def sim(prog: str, argv: list[str]) -> int:
     replay.add_argument("--verify", action="store_true", help=_VERIFY)
     replay.add_argument("--config", metavar="FILE", help=_CONFIG)
     arguments = parser.parse_args(argv)
+    if arguments.action in ("run", "compare"):
+        return whatif.answer(arguments)
     path = _own_recording() if arguments.recording is None else _path(arguments.recording)
     if arguments.action == "export":
         return _export(path)

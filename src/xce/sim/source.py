@@ -44,11 +44,13 @@ def _from_file(path: Path, name: str) -> Recording:
     return _reader_for(start, name)(path, name)
 
 
+def is_recording(start: bytes) -> bool:
+    return start.startswith(SEGMENT.magic) or start.decode("utf-8-sig", "replace").lstrip().startswith("{")
+
+
 def _reader_for(start: bytes, name: str) -> type[OneSegment | Export]:
-    if start.startswith(SEGMENT.magic):
-        return OneSegment
-    if start.decode("utf-8-sig", "replace").lstrip().startswith("{"):
-        return Export
+    if is_recording(start):
+        return OneSegment if start.startswith(SEGMENT.magic) else Export
     raise BadInput(
         f"{name} is not a recording, judging from byte 0. Give a recording's folder, one of its .rec files, "
         "or the output of `xce sim export`, uncompressed and in UTF-8."

@@ -1,0 +1,1 @@
+"""A workload run through the production picker and allocator, under any settings."""

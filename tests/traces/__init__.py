@@ -1,0 +1,1 @@
+"""Real workloads, which lie outside the repository."""

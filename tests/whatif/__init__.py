@@ -1,0 +1,1 @@
+"""What-ifs and reports of use."""
