@@ -37,14 +37,15 @@ def check_state(state):
 
 def check_dispatch(state, run):
     hosts, shared = _totals(state.runs.values())
-    host, job = state.hosts[run.allocation.host], state.jobs[run.attempt.job]
-    over = Counter(hosts[host.name]) - Counter(host.info.capacity)
-    over += Counter({name: shared[name] for name in run.allocation.shared}) - Counter(state.config.shared_resources)
-    # Only what it asks for: an adoption may have taken something else past its capacity.
-    if over.keys() & (run.spec.needs.keys() | run.spec.shared.keys()):
-        raise Violation(f"the dispatch of {run.attempt} exceeds capacity by {dict(over)}", job.id)
-    if host.contact is not Contact.READY or host.closed or host.locked:
-        raise Violation(f"{run.attempt} is dispatched to {host.name}, which is {host.flags}", job.id)
+    job = state.jobs[run.attempt.job]
+    for host in map(state.hosts.get, run.allocation.hosts):
+        over = Counter(hosts[host.name]) - Counter(host.info.capacity)
+        over += Counter({name: shared[name] for name in run.allocation.shared}) - Counter(state.config.shared_resources)
+        # Only what it asks for: an adoption may have taken something else past its capacity.
+        if over.keys() & (run.spec.needs.keys() | run.spec.shared.keys()):
+            raise Violation(f"the dispatch of {run.attempt} exceeds capacity by {dict(over)}", job.id)
+        if host.contact is not Contact.READY or host.closed or host.locked:
+            raise Violation(f"{run.attempt} is dispatched to {host.name}, which is {host.flags}", job.id)
     if len(job.running) > (job.spec.max_running or len(job.running)):
         raise Violation(f"{run.attempt} takes its array past its cap", job.id)
 

@@ -88,11 +88,13 @@ class Host(Machine):
         if self.broken:
             world.fault("launch fails through the host's fault", f"{attempt} on {self.name}")
             execution.exit = Exit(self.monotonic, problem="cannot fork", host_fault=True)
-        elif world.chance(0.03):
+        elif world.chance(0.03) and not launch.placeholder:
             execution.exit = Exit(self.monotonic, problem="no such command")
         else:
             execution.left = rng.choice((0.05, 0.5, 0.5, 2, 2, 5)) * rng.uniform(0.2, 1.2)
             if not world.calm and world.chance(0.1):
+                execution.left = ENDLESS
+            if launch.placeholder:
                 execution.left = ENDLESS
             execution.code = rng.randint(1, 125) if world.chance(0.3) else 0
             execution.stubborn = world.chance(0.3)
@@ -114,7 +116,7 @@ class Host(Machine):
 
     def finish_endless_jobs(self):
         for execution in self.live.values():
-            if execution.left > ENDLESS / 2:
+            if execution.left > ENDLESS / 2 and not execution.launch.placeholder:
                 execution.left = self.world.rng.random()
                 if execution.resumed is not None:
                     self._resume(execution)

@@ -155,7 +155,7 @@ class KeeperNode(Process):
                 case keeper.Spawn(launch):
                     host.spawn(launch)
                     self.after(self.world.rng.random() * 0.03, self._watch, launch.attempt)
-                case keeper.Kill(attempt, number):
+                case keeper.Kill(attempt, number, False):  # here a placeholder has no tasks to take the others
                     host.signal(attempt, number)
                 case keeper.Freeze(attempt, frozen):
                     host.set_frozen(attempt, frozen)

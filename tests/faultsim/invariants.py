@@ -83,8 +83,8 @@ class Auditor:
         counts = self._world.counts
         for finding in fact.findings:
             if finding.status is not Status.RUNNING:
-                self._judged.add(finding.attempt)
-                if finding.attempt in self.state.runs:
+                self._judged.add((fact.host, finding.attempt))
+                if finding.attempt in self.state.host_runs.get(fact.host, ()):
                     raise Violation(f"{finding.attempt} is reported over, and is still charged", finding.attempt.job)
             if fact.round:
                 counts[f"report entry: {finding.status.name}"] += 1
@@ -103,7 +103,8 @@ class Auditor:
     def _check_running_is_charged(self):
         for host in self._hosts.values():
             for attempt in host.live:
-                if attempt not in self.state.runs and attempt not in self.outcomes.forgotten:
+                charged = attempt in self.state.host_runs.get(host.name, ())
+                if not charged and (attempt, host.name) not in self.outcomes.forgotten:
                     raise Violation(f"{attempt} runs on {host.name}, and is not charged to it", attempt.job)
 
     # What the daemons hold.
@@ -136,24 +137,26 @@ class Auditor:
 
     def launching(self, host, launch):
         attempt = launch.attempt
-        if any(attempt in each.executions for each in self._hosts.values()):
+        if attempt in host.executions:
             raise Violation(f"{attempt} is launched twice", attempt.job)
-        if self.outcomes.dispatched_to.get(attempt) != host.name:
+        if host.name in self.outcomes.wide.hosts_of.get(attempt, ()):
+            self.outcomes.wide.check_launch(host, launch)
+        elif self.outcomes.dispatched_to.get(attempt) != host.name:
             raise Violation(f"{attempt} is launched on {host.name} with no committed dispatch", attempt.job)
-        if attempt in self.outcomes.never_started:
+        if attempt in self.outcomes.never_started and not launch.placeholder:
             raise Violation(f"{attempt} starts after the log said that it never had", attempt.job)
         if not launch.command or not launch.environment:
             raise Violation(f"{attempt} is launched without its command or environment", attempt.job)
 
     def started(self, host, execution):
         attempt, spec = execution.launch.attempt, execution.launch.spec
-        self._starts[attempt.job, attempt.index] += 1
+        self._starts[attempt.job, attempt.index] += not execution.launch.placeholder
         if not spec.rerun and self._starts[attempt.job, attempt.index] > 1:
             raise Violation(f"{attempt} is the second start of a --no-rerun job", attempt.job)
         # The design lets a forgotten attempt run uncharged, and a given-up one use a licence meanwhile.
         forgotten, given_up = self.outcomes.forgotten, self.outcomes.given_up
-        here = [e for each, e in host.live.items() if each not in forgotten]
-        devices = [device for e in here for device in e.launch.allocation.shares[0].devices.get(GPUS, ())]
+        here = [e for each, e in host.live.items() if (each, host.name) not in forgotten]
+        devices = [device for e in here for device in e.launch.allocation.share_on(host.name).devices.get(GPUS, ())]
         if len(set(devices)) < len(devices):
             raise Violation(f"{attempt} shares a GPU of {host.name}", attempt.job)
         slots = sum(e.launch.spec.needs[SLOTS] for e in here if not self._has_made_way(e))
@@ -162,7 +165,7 @@ class Auditor:
         live = [e for each in self._hosts.values() for e in each.live.values() if e.launch.attempt not in given_up]
         for name, total in self.state.config.shared_resources.items():
             holders = (e for e in live if name not in self.state.config.releasable or not self._has_made_way(e))
-            if sum(e.launch.spec.shared.get(name, 0) for e in holders) > total:
+            if sum({e.launch.attempt: e.launch.spec.shared.get(name, 0) for e in holders}.values()) > total:
                 raise Violation(f"{attempt} takes {name} past {total}", attempt.job)
 
     def _has_made_way(self, execution):
@@ -183,7 +186,7 @@ class Auditor:
 
     def acknowledged(self, host, attempts):
         for attempt in attempts:
-            if attempt not in self._judged:
+            if (host.name, attempt) not in self._judged:
                 raise Violation(f"{host.name} lets go of the outcome of {attempt} before it is committed", attempt.job)
 
     def intent_not_in_force(self):
@@ -193,7 +196,7 @@ class Auditor:
                 run = self.state.runs.get(attempt)
                 if execution.told_to_stop:
                     continue
-                if run is None or run.stop is not None or run.standing is not Standing.CURRENT:
+                if run is None or run.is_stopping or run.standing is not Standing.CURRENT:
                     return Violation(f"{attempt} should have been stopped, and runs on", attempt.job)
                 if (run.suspended or run.yielded) != (execution.resumed is None):
                     return Violation(f"{attempt} is not {'suspended' if run.suspended else 'resumed'}", attempt.job)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from tests.faultsim.wide import WideAttempts
 from tests.faultsim.world import TICK, Violation
 from xce.model import facts
 from xce.model.attempt import Reason, Standing, Status
@@ -30,7 +31,8 @@ class Outcomes:
         self.places = {}  # of every element of every job, purged or not
         self.dispatched_to = {}
         self.given_up = set()  # at any time; the forgotten ones too
-        self.forgotten = set()
+        self.forgotten = set()  # attempts, each with its host
+        self.wide = WideAttempts(world, hosts, state)
         self.never_started = set()
         self.suspended_for_another = set()  # at any time
         self._evicted = set()  # told to make way by running again
@@ -70,7 +72,7 @@ class Outcomes:
                     self._stopping.add(run.attempt)
         elif isinstance(fact, facts.HostControlled) and fact.action == "forget" and not repeated:
             if fact.host in self._state.hosts and not self._state.hosts[fact.host].connected:
-                self.forgotten.update(self._state.host_runs[fact.host])
+                self.forgotten.update((attempt, fact.host) for attempt in self._state.host_runs[fact.host])
                 self.given_up.update(self._state.host_runs[fact.host])
         elif isinstance(fact, facts.Preempt):
             (self._evicted if fact.how == "requeue" else self.suspended_for_another).add(fact.attempt)
@@ -78,6 +80,11 @@ class Outcomes:
             self._elected_at, self._heard, self._longest_silence = self._world.now, {}, Counter()
         elif isinstance(fact, facts.HostJoined):
             self._longest_silence[fact.host] = 0
+        self.wide.before(fact)
+        for run in (run for run in current if run.attempt in self.wide.hosts_of):
+            if hosts := self._hosts_cut_loose(fact, run):
+                self.wide.cut_loose(run.attempt, hosts)
+                self.given_up.add(run.attempt)
         return current
 
     def after(self, fact, were_current, happened):
@@ -111,11 +118,12 @@ class Outcomes:
                 raise Violation(f"{attempt} is dispatched before {leaf}", attempt.job)
         self.dispatched_to[attempt], self._boots[attempt] = run.allocation.host, run.boot_id
         self._newest[element] = attempt
+        self.wide.dispatched(run)
 
     def _check_adoption(self, job, index):
         attempt = self._newest[job, index]
         self._world.counts["report entry: adopted"] += 1
-        if attempt in self._stopping or attempt in self.forgotten or (job, index) in self._cancelled:
+        if attempt in self._stopping or self._is_forgotten(attempt) or (job, index) in self._cancelled:
             raise Violation(f"{attempt} is adopted, though it was told to stop or was forgotten", job)
 
     def _check_ending(self, fact, finding):
@@ -126,11 +134,13 @@ class Outcomes:
         if finding.reason is Reason.LAUNCH:
             true = execution is None or not execution.started
         elif finding.exit_code is not None or finding.signal is not None or finding.reason is None:
-            true = self._matches(finding, execution) and self._reason_is_true(finding, execution)
+            true = self._matches(finding, execution)
+            true = true and (self._reason_is_true(finding, execution) or self.wide.explains(finding))
         elif execution is not None and execution.status_lost and not execution.alive:
             true = True
         else:
-            never_ran = finding.reason is Reason.CANCELLED and not (execution and execution.started)
+            stopped = finding.reason is Reason.CANCELLED or self.wide.explains(finding)
+            never_ran = stopped and not (execution and execution.started)
             true = never_ran or self._cut_loose(fact, attempt) or self._host_lost(attempt)
         if not true:
             raise Violation(f"{attempt} is recorded as {finding}, but the truth is {execution}", attempt.job)
@@ -163,14 +173,32 @@ class Outcomes:
         run = self._state.runs.get(attempt)
         superseded = attempt in self.given_up and (run is None or run.standing is not Standing.CURRENT)
         over_time = self._over_time(execution, (self._world.now - execution.began) * 1000)
+        superseded |= attempt in self.wide.hosts_of and attempt in self.wide.broken
         return attempt in self._stopping | self._evicted or superseded or over_time or execution.over_memory
 
     def _cut_loose(self, fact, attempt):
         """The fact is one of the three that let a job move on without its host's word."""
+        if attempt in self.wide.hosts_of:
+            return self.wide.was_cut_loose(attempt, self.dispatched_to[attempt])
         if isinstance(fact, facts.HostLost) and self._state.jobs[attempt.job].spec.rerun:
-            # A primary counts silence in whole ticks, from the one before it last heard.
-            return self._silence(fact.host) + TICK >= seconds(self._state.config.lost_after)
-        return attempt in self.forgotten or _names(fact, (Action.FORCE_CANCEL,), attempt.job, attempt.index)
+            return self._is_long_silent(fact.host)
+        return self._is_forgotten(attempt) or _names(fact, (Action.FORCE_CANCEL,), attempt.job, attempt.index)
+
+    def _hosts_cut_loose(self, fact, run):
+        """The same, for an attempt on several hosts. A --no-rerun job waits only while its command may be running."""
+        attempt = run.attempt
+        if _names(fact, (Action.FORCE_CANCEL,), attempt.job, attempt.index):
+            return run.hosts
+        if isinstance(fact, facts.HostLost) and fact.host in run.hosts and self._is_long_silent(fact.host):
+            return [fact.host] * (run.spec.rerun or run.allocation.host not in run.hosts)
+        return [host for host in run.hosts if (attempt, host) in self.forgotten]
+
+    def _is_long_silent(self, host):
+        # A primary counts silence in whole ticks, from the one before it last heard.
+        return self._silence(host) + TICK >= seconds(self._state.config.lost_after)
+
+    def _is_forgotten(self, attempt):
+        return (attempt, self.dispatched_to[attempt]) in self.forgotten
 
     def _host_lost(self, attempt):
         execution = self._execution(attempt)
@@ -181,9 +209,12 @@ class Outcomes:
         """An attempt has stopped being its element's current one."""
         attempt, element = run.attempt, (run.attempt.job, run.attempt.index)
         execution = self._execution(attempt)
+        if is_wide := attempt in self.wide.hosts_of:
+            self.wide.check_departure(attempt)
+        spoken = attempt in self.wide.broken if is_wide else isinstance(fact, facts.Reported | facts.Undelivered)
         if self._cut_loose(fact, attempt):
             self.given_up.add(attempt)
-        elif not isinstance(fact, facts.Reported | facts.Undelivered) or (execution and execution.alive):
+        elif not spoken or (execution and execution.alive):
             raise Violation(f"{type(fact).__name__} takes {attempt} from its job for no good reason", attempt.job)
         elif execution is None:
             self.never_started.add(attempt)
@@ -191,7 +222,8 @@ class Outcomes:
             raise Violation(f"{attempt} ran, and its outcome is thrown away: {execution}", attempt.job)
         if finding and self.places[attempt.job][attempt.index] not in _ENDED and attempt not in self._stopping:
             evicted = attempt in self._evicted and finding.reason is Reason.CANCELLED
-            if evicted or (finding.reason is Reason.FAILED and finding.exit_code in run.spec.requeue_on):
+            lost_a_host = finding.reason is Reason.LOST and self.wide.explains(finding)
+            if evicted or lost_a_host or (finding.reason is Reason.FAILED and finding.exit_code in run.spec.requeue_on):
                 return
             self._retries[element] += 1
             if finding.reason is None or self._retries[element] > run.spec.retries:

@@ -11,7 +11,7 @@ from xce.model.attempt import Status
 from xce.model.facts import HostJoined
 from xce.model.host import Contact
 from xce.protocol.daemons import Acknowledge, Update
-from xce.state import apply, effects, findings, hosts, lifecycle
+from xce.state import apply, effects, findings, hosts, lifecycle, parts
 
 SEEDS = range(300)
 
@@ -73,12 +73,23 @@ def _take_an_old_outcome():
     return patch.object(findings, "_judge", judge)
 
 
+def _free_every_host_at_once():
+    real = parts.vacate
+
+    def vacate(state, run, host, out):
+        for each in run.hosts:
+            real(state, run, each, out)
+
+    return patch.object(parts, "vacate", vacate)
+
+
 PLANTED = {
     "skipping the round": _skip_the_round,
     "ignoring the round's token": _ignore_the_token,
     "keeping the allocation on a requeue": _keep_the_allocation,
     "acknowledging before the commit": _acknowledge_early,
     "taking an old attempt's outcome": _take_an_old_outcome,
+    "freeing every host on the word of one": _free_every_host_at_once,
 }
 
 

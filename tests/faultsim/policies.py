@@ -57,6 +57,8 @@ def add_options(world, options, hosts):
         options["resources"] |= rng.choice(({GPUS: 1}, {GPUS: 2}, {f"{GPUS}:a100": 1}))
     elif chance(0.1):
         options["select"] = "os != old"
+    elif chance(0.3) and len(hosts) > 1:
+        options["hosts"] = rng.randint(2, len(hosts))
     if options.get("retries") and MEMORY in options["resources"]:
         options["retry_mem"] = 250
     if options.get("rerun", True) and chance(0.15):
@@ -86,6 +88,6 @@ def check_dispatch(state, run, decided_at):
     for limit in config.limits.values():
         others = (each for each in state.runs.values() if each.standing is Standing.CURRENT)
         alike = [each for each in others if each.spec.project == spec.project]
-        on_hosts = Counter(host for each in alike for host in each.allocation.hosts)
+        on_hosts = Counter(host for each in alike for host in each.hosts)
         if (max(map(on_hosts.get, run.allocation.hosts)) if "host" in limit.per else len(alike)) > limit.jobs:
             refuse("passes a limit")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.site import Site, note_of, outcome
-from tests.harness import alive, until
+from tests.harness import BIN, alive, until
 from tests.root.users import User, install_for_everybody, new_account, new_group
 from xce.home import SITE_HOME
 from xce.worker.keeper import cgroups, procs
@@ -264,6 +264,33 @@ def test_a_new_user_with_no_set_up_submits_beside_the_controller_and_on_a_login_
     assert "only they or an operator" in bob.refusal("logs", job, env=login)
     assert ONLY_OPERATORS in bob.refusal("queue", "close", "normal", env=login)
     assert "not invited with --trusted" in bob.refusal("jobs", env=cluster.machine("node"))
+
+
+@pytest.mark.parametrize("roots_umask", [0o077])
+def test_tasks_run_as_the_jobs_owner_on_an_untrusted_host_that_lacks_its_folder(cluster, team, ada, bob):
+    cluster.join_worker("a")
+    private = f'mount -t tmpfs tmpfs {cluster.work}; exec {BIN}/xce "$@"'
+    arguments = "worker", "--name", "b", "--join", cluster.invite("b")
+    cluster.start(
+        "--mount", "sh", "-ec", private, "-", *arguments, program=shutil.which("unshare"), env=cluster.machine("b")
+    )
+    cluster.await_host("b")
+
+    latch = cluster.latch()
+    os.chmod(cluster.work / "latch0", 0o666)
+    task = f"{ada.program} launch --host b --shell 'id -un; id -Gn; pwd; ls /proc/$$/fd; cat /proc/$PPID/environ'"
+    job = ada.submit(f"{task}; echo $XCE_HOSTFILE > where; {latch.wait}", "--hosts", 2)
+    (host_file,) = cluster.await_lines(f"{ada.name}/where")
+    notice, *lines, denial = ada.xce("logs", job).stdout.splitlines()
+    assert "so tasks start in /" in notice
+    assert lines == [ada.name, f"{ada.name} {team}", "/", "0", "1", "2"]
+    assert "Permission denied" in denial  # the placeholder's memory is a copy of the keeper's
+
+    for user in ada, bob:
+        outside = {"XCE_HOSTFILE": host_file, "XCE_HOST": "a"}
+        assert "belongs to no job" in user.refusal("launch", "--host", "b", "true", env=outside)
+    latch.open()
+    ada.xce("wait", job)
 
 
 def test_a_worker_that_is_not_root_runs_and_speaks_for_only_its_own_user(cluster, ada, bob):
