@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import msgpack
 
-from tests.faultsim import wire
+from tests.faultsim import licences, wire
 from tests.faultsim.log import LEASE, UNKNOWN
 from tests.faultsim.world import TICK, Process
 from xce.controller import checks
@@ -77,6 +77,7 @@ class ControllerNode(Process):
         if term is not None:
             self.world.tell(f"{self.machine.name} wins term {term}")
             self.core, self._renewed = Controller(self.state, term, self._tail), self.world.now
+            licences.Probe(self, self._flush)
             self._flush()
 
     def _lease_renewed(self, core, held):

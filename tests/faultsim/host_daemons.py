@@ -7,6 +7,7 @@ from xce.model.host import HostInfo
 from xce.protocol.daemons import Redirect
 from xce.protocol.keeper import Tell
 from xce.worker import core as worker
+from xce.worker.busy import Load
 from xce.worker.keeper import core as keeper
 from xce.worker.keeper.records import Acknowledged, acknowledged_tasks, read_ledger
 
@@ -24,6 +25,8 @@ class WorkerNode(Dialler):
         self._connect()
 
     def _tick(self):
+        if self.world.chance(0.1):
+            self.core.measured(Load(0, 100, 0 if self.world.chance(0.05) else 100))
         self.core.tick(self.machine.monotonic)
         self._flush()
         self._connect()

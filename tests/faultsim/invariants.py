@@ -3,7 +3,7 @@
 import signal
 from collections import Counter
 
-from tests.faultsim import books, policies
+from tests.faultsim import books, licences, policies
 from tests.faultsim.outcomes import Outcomes
 from tests.faultsim.world import Violation
 from xce.model import facts
@@ -51,6 +51,8 @@ class Auditor:
                 self._check_report(fact)
             elif isinstance(fact, facts.RoundEnded):
                 self._check_round_end(fact)
+            elif isinstance(fact, facts.ResourcesProbed):
+                licences.check_report(self._world, fact)
             elif isinstance(fact, facts.Undelivered | facts.Purged):
                 self._world.counts[f"seen: {type(fact).__name__.lower()}"] += 1
         books.check_state(state)
@@ -71,10 +73,13 @@ class Auditor:
             case effects.Answered(key, answer):
                 if self._answers.setdefault(key, answer) != answer:
                     raise Violation(f"request {key} was carried out twice")
+            case effects.HostChanged(_, what):
+                world.counts["seen: busy host"] += what.startswith("busy")
             case effects.Declined():
                 world.counts["seen: decision declined"] += 1
             case effects.Dispatched(run):
                 books.check_dispatch(self.state, run)
+                licences.check_dispatch(self.state, run)
                 policies.check_dispatch(self.state, run, fact.at)
                 world.counts["seen: GPU given out"] += bool(run.allocation.shares[0].devices)
                 world.counts["seen: more memory after a kill"] += run.spec.needs.get(MEMORY, 0) > 100 << 20

@@ -44,6 +44,8 @@ def settings(world):
     if chance(0.2):
         start, end = (_moment(second).isoformat() for second in RESERVED)
         chosen["reservations"] = {"work": Reservation(start, end, ("h2",))}
+    if chance(0.3):
+        chosen["resource_probe"] = rng.choice(("/counts", "/holders"))
     return chosen
 
 

@@ -12,6 +12,7 @@ from xce.model.host import HostInfo
 from xce.model.indices import IndexSet
 from xce.model.job import JobState
 from xce.model.members import Invitation
+from xce.model.outside_use import OutsideUse
 from xce.model.policies import FairShare, HostSettings
 from xce.model.resources import Allocation, Share
 from xce.model.spec import JobSpec
@@ -21,7 +22,7 @@ WEIGHTS = {
     "submitted": 14, "modified": 5, "controlled": 12, "configured": 2, "host_controlled": 3, "queue_controlled": 2,
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
     "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3, "upgraded": 1,
-    "probed": 3, "preempt": 8, "resume": 10, "scheduler_changed": 1,
+    "probed": 3, "busy": 2, "resources_probed": 2, "preempt": 8, "resume": 10, "scheduler_changed": 1,
 }  # fmt: skip
 
 
@@ -115,6 +116,7 @@ class Author:
         shared, probe = {"vcs": self.pick(1, 2, 3)}, self.pick("", "", "/probe")
         policies = {
             "fair_share": self.pick(None, FairShare("1s"), FairShare("2s", {"vcs": 3})),
+            "resource_probe": self.pick("", "", "", "/probe"),
             "releasable": self.pick((), ("vcs",)),
             "hosts": self.pick({}, {"a": HostSettings(type="arm", gpus={"0": "t4"})}),
         }
@@ -229,6 +231,13 @@ class Author:
     def probed(self):
         name, problem = self.host(), self.pick(None, None, None, "the probe failed")
         return facts.HostProbed(name, self.session(name), {"load": self.pick("1", "2")}, problem)
+
+    def busy(self):
+        return facts.HostBusy(name := self.host(), self.session(name), self.pick(None, None, None, "no memory"))
+
+    def resources_probed(self):
+        use = OutsideUse(3, self.pick(0, 0, 2), problem=self.pick(None, None, None, "the probe failed"))
+        return facts.ResourcesProbed({self.pick("vcs", "vcs", "gone"): use})
 
     def elected(self):
         return facts.Elected(self.state.term + self.pick(0, 1, 1))
