@@ -270,7 +270,7 @@ def test_a_new_user_with_no_set_up_submits_beside_the_controller_and_on_a_login_
 def test_tasks_run_as_the_jobs_owner_on_an_untrusted_host_that_lacks_its_folder(cluster, team, ada, bob):
     cluster.join_worker("a")
     private = f'mount -t tmpfs tmpfs {cluster.work}; exec {BIN}/xce "$@"'
-    arguments = "worker", "--name", "b", "--join", cluster.invite("b")
+    arguments = "worker", "--name", "b", "--slots", 8, "--join", cluster.invite("b")  # the smaller host comes first
     cluster.start(
         "--mount", "sh", "-ec", private, "-", *arguments, program=shutil.which("unshare"), env=cluster.machine("b")
     )
