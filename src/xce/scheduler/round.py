@@ -60,7 +60,7 @@ class Round:
         self._promises: list[backfill.Promise | None] = []  # one for each of those, once it matters
         self._awaited: dict[tuple[limits.Tally, str], int] = {}  # the first job that waits under each limit
         self._searches = 0
-        # A short cut for when every host is promised: no job that outlasts the promise may be wider than this.
+        # When every free slot is on a promised host, no job that outlasts the promise may be wider than this.
         self._widest, self._promised_in = AMOUNT, 0
         self._kept: list[tuple[Attempt, Demand]] = []
         self._suspended: list[Holder] = []
@@ -180,7 +180,7 @@ class Round:
             if len(hosts) >= spec.hosts and fits(spec.shared, shared, {}):
                 reach = preemption.within_reach(self._planner.config, self._occupancy, terms)
                 promise = backfill.promise(demand.job, spec, hosts, shared, self._occupancy, allocator.now, reach)
-                if len(promise.room) == len(allocator.hosts.capacity):
+                if self._occupancy.free.only_on(promise.room):
                     self._widest = max(room.get(SLOTS, 0) for room in promise.room.values())
                     self._promised_in = AMOUNT - 1 if promise.at is None else promise.at - allocator.now
             self._promises.append(promise)

@@ -43,6 +43,9 @@ class FreeSlots:
         plain = self._plain[end][0] * self._sign if self._plain else 0
         return max(plain, self._with_gpus[end][0] * self._sign) if self._with_gpus else plain
 
+    def only_on(self, hosts: Mapping[str, object]) -> bool:
+        return self._entries.keys() <= hosts.keys()
+
     def hosts_with(self, spec: JobSpec) -> Iterator[str]:
         """Those with as many slots free as it needs."""
         slots = spec.needs.get(SLOTS, 0)
