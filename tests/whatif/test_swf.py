@@ -76,6 +76,7 @@ def test_a_queue_of_the_settings_preempts(cluster):
     queues = "queues:\n  queue7: {priority: 90, preempts: [low]}\n  low: {default: true, %s}"
     rows, summary = under(cluster, log, queues % "when_preempted: suspend")
     assert (rows, summary["preemptions"]) == (["1,0,0,110,1", "2,30,30,40,1"], 1)
+    assert (summary["mean_wait_seconds"], summary["utilisation"]) == (10 / 2, {"slots": 1})
     rows, summary = under(cluster, log, queues % "when_preempted: requeue, preempt_grace: 5s")
     assert (rows, summary["mean_wait_seconds"]) == (["1,0,0,145,1", "2,30,35,45,1"], (10 + 5) / 2)
 

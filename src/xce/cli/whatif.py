@@ -21,7 +21,6 @@ from xce.model.config import Config
 from xce.model.errors import BadInput, XceError
 from xce.model.ranges import format_job
 from xce.model.resources import SLOTS
-from xce.sim.segments import unreadable
 from xce.sim.source import is_recording, open_recording
 from xce.sim.whatif import recorded, report, swf, tables
 from xce.sim.whatif.scenario import scenario
@@ -145,7 +144,7 @@ def _workload(arguments: Namespace) -> Workload:
                 copy.flush()
                 return _from_recording(copy.name, name, since, until)
     except OSError as error:
-        raise unreadable(name, error) from None
+        raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
 
 
 def _from_recording(path: str, name: str, since: int | None, until: int | None) -> Workload:

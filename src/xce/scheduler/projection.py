@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from xce.model import accounts
 from xce.model.attempt import Attempt
-from xce.model.resources import Amounts, part_of
+from xce.model.resources import Allocation, Amounts, part_of
 from xce.scheduler.occupancy import Holder
 from xce.scheduler.picker import Demand
 from xce.scheduler.planner import Planner
@@ -23,6 +23,7 @@ class Life:
     ends: int | None  # really, if nothing stops it
     paused_since: int | None = None
     paused_for: int = 0
+    pauses: tuple[tuple[int, int, Allocation | None], ...] = ()  # from, to, and what it kept meanwhile
     requeued: bool = False  # it was preempted, and waits again
     alarm: int = 0  # of its alarms, only the latest counts
 
@@ -115,6 +116,7 @@ class Projection:
 
     def _resume(self, life: Life, now: int) -> None:
         holder, pause = life.holder, now - (now if life.paused_since is None else life.paused_since)
+        life.pauses += ((now - pause, now, holder.holdings),)
         life.paused_since, life.paused_for = None, life.paused_for + pause
         life.ends = None if life.ends is None else life.ends + pause
         limit = holder.spec and holder.spec.time_limit

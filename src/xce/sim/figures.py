@@ -32,3 +32,8 @@ def relative(a: float | None, b: float | None) -> str:
     if not a or b is None:
         return ""
     return "0%" if a == b else f"{b / a - 1:+,.{int(abs(b / a - 1) < 0.1)}%}"
+
+
+def points(a: float, b: float) -> str:
+    """Between two percentages."""
+    return f"{(b - a) * 100:+z.1f} points"

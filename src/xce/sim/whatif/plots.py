@@ -71,7 +71,7 @@ def log_duration_axis(most: float) -> Axis:
 def time_axis(began: float, ended: float, *, dated: bool) -> Axis:
     """In seconds. Dates are on this machine's clock."""
     step = _time_step((ended - began) / 6)
-    if not dated or step < _MINUTE:
+    if not dated or not _MINUTE <= step <= 3650 * _DAY:
         marks = takewhile(lambda at: at <= ended - began, (number * step for number in count()))
         return Axis(began, ended, [(began + at, duration(at)) for at in marks])
     day = datetime.fromtimestamp(began).replace(hour=0, minute=0, second=0, microsecond=0)

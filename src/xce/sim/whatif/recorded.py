@@ -49,7 +49,7 @@ def assemble(
                 workload.awaits[job] = awaited
         workload.tasks.append(task := _task(jobs[job], attempts, since, gated=job in workload.awaits))
         if not task.carried_over:
-            waits.append(sum(each.began - max(each.ready, since) for each in attempts))
+            waits.append(sum(each.began - max(each.ready, since) + each.paused for each in attempts))
     workload.real_mean_wait = fmean(waits) if waits else None
     if running := sum(attempts[-1].outcome == "running" for attempts in elements.values()):
         workload.notes.append(f"{running:,} of the jobs had not ended, and count with their run time so far.")

@@ -11,7 +11,7 @@ from itertools import accumulate
 from xce.model.resources import SLOTS
 from xce.sim.whatif import plots, tables
 from xce.sim.whatif.simulation import Course, Result
-from xce.sim.whatif.summary import Change, Comparison, Group, Summary, amounts_of, mean_wait, span
+from xce.sim.whatif.summary import Change, Comparison, Group, Summary, holdings, mean_wait, span
 from xce.sim.whatif.workload import Workload
 
 STEPS = 120  # of a plot over time
@@ -19,7 +19,7 @@ ROWS_SHOWN = 16
 
 _HEADLINES = "mean wait", "95th percentile wait", "mean slowdown", f"utilisation of {SLOTS}"
 _TERMS = (
-    "A job waits from when it is ready, and each element of an array is a job. Slowdown is its wait plus its run time, "
+    "A job waits while it is ready or suspended. Each array element is a job. Slowdown is its wait plus its run time, "
     "over its run time or 10 s if that is more, and at least 1. Makespan runs from the first job to the last end, "
     "and utilisation is over that time."
 )
@@ -44,7 +44,7 @@ def _of_run(workload: Workload, results: list[Result], summary: Summary) -> str:
 def _of_comparison(workload: Workload, results: list[Result], comparison: Comparison) -> str:
     sections = [f"<h2>Who gains and who loses</h2><p>{escape(tables.verdict(comparison))}</p>"]
     for name, changes in comparison.by.items():
-        if len(changes) > 1 or name == "user":
+        if len(changes) > 1:
             headers = name.capitalize(), "Jobs", "Mean wait A", "Mean wait B", "Change", ""
             chosen = tables.extremes(changes, ROWS_SHOWN)
             shown, everyone = (_table(headers, _change_rows(some), "bars") for some in (chosen, changes))
@@ -123,7 +123,7 @@ def _figures(workload: Workload, results: list[Result], summaries: list[Summary]
     ended = max(began + 1000, *(last for _, last in spans))
     clock = plots.time_axis(began / 1000, ended / 1000, dated=workload.dated)
     for name in dict.fromkeys(name for summary in summaries for name in summary.utilisation):
-        series = [_over_time(_holdings(result, name), began, ended) for result in results]
+        series = [_over_time(_shares(result, name), began, ended) for result in results]
         yield figure(f"Utilisation of {name}", plots.lines, clock, plots.percent_axis(), series)
     series = [_over_time(((each.ready, each.began, 1) for each in result.spells), began, ended) for result in results]
     most = max(value for points in series for _, value in points)
@@ -131,7 +131,7 @@ def _figures(workload: Workload, results: list[Result], summaries: list[Summary]
 
     waits = plots.log_duration_axis(max(summary.max_wait_seconds or 0 for summary in summaries))
     series = [_distribution(result.finished, waits) for result in results]
-    yield figure("Share of jobs that start within", plots.lines, waits, plots.percent_axis(), series)
+    yield figure("Share of jobs that wait no longer than", plots.lines, waits, plots.percent_axis(), series)
     sizes = [_by_size(result.finished) for result in results]
     if len(classes := sorted({size for each in sizes for size in each})) > 1:
         labels = [f"{size:,}" if size == 1 else f"\N{LESS-THAN OR EQUAL TO}{size:,}" for size in classes]
@@ -139,12 +139,9 @@ def _figures(workload: Workload, results: list[Result], summaries: list[Summary]
         yield figure("Mean wait by the slots that a job asks for", plots.columns, labels, means)
 
 
-def _holdings(result: Result, name: str) -> Iterator[tuple[int, int, float]]:
-    """As shares of all there is. A pause is spread over its attempt."""
+def _shares(result: Result, name: str) -> Iterator[tuple[int, int, float]]:
     total = result.scenario.capacity.get(name, 0)
-    for spell in result.spells:
-        if (length := spell.ended - spell.began) and (amount := amounts_of(spell.allocation).get(name)):
-            yield spell.began, spell.ended, amount / total * (1 - spell.paused / length)
+    return ((start, stop, held[name] / total) for start, stop, held in holdings(result) if held.get(name))
 
 
 def _over_time(intervals: Iterable[tuple[int, int, float]], began: int, ended: int) -> plots.Points:

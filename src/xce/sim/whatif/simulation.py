@@ -37,13 +37,13 @@ class Course(Demand):
 
 
 class Spell(Struct, frozen=True, gc=False):
-    """One attempt."""
+    """A wait, and the unbroken run that follows it."""
 
     ready: int
     began: int
     ended: int
-    paused: int
     allocation: Allocation
+    kept: Allocation | None  # during the wait, if that was a suspension
 
 
 @dataclass(slots=True)
@@ -57,7 +57,7 @@ class Result:
 
 
 def simulate(workload: Workload, scenario: Scenario, progress: Callable[[int], None] = lambda _: None) -> Result:
-    """`progress` is told now and then how many attempts have ended."""
+    """`progress` is told now and then about how many attempts have ended."""
     return _Simulation(workload, scenario).run(progress)
 
 
@@ -141,10 +141,14 @@ class _Simulation:
 
     def _ended(self, life: Life, now: int) -> None:
         course, holder = cast(Course, life.demand), life.holder
-        self._spells.append(Spell(course.ready, holder.began, now, life.paused_for, holder.allocation))
+        ready, began, kept = course.ready, holder.began, None
+        for paused, resumed, holdings in life.pauses:
+            self._spells.append(Spell(ready, began, paused, holder.allocation, kept))
+            ready, began, kept = paused, resumed, holdings
+        self._spells.append(Spell(ready, began, now, holder.allocation, kept))
         if course.start is None:
             course.first_ready, course.start = course.ready, holder.began
-        course.waited += holder.began - course.ready
+        course.waited += holder.began - course.ready + life.paused_for
         course.ready = now
         if life.requeued:
             return

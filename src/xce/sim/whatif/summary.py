@@ -81,7 +81,14 @@ def span(result: Result) -> tuple[int, int]:
     return min((each.ready for each in spells), default=0), max((each.ended for each in spells), default=0)
 
 
-def amounts_of(allocation: Allocation) -> Amounts:
+def holdings(result: Result) -> Iterator[tuple[int, int, Amounts]]:
+    for spell in result.spells:
+        yield spell.began, spell.ended, _amounts_of(spell.allocation)
+        if spell.kept:
+            yield spell.ready, spell.began, _amounts_of(spell.kept)
+
+
+def _amounts_of(allocation: Allocation) -> Amounts:
     if len(allocation.shares) == 1 and not allocation.shared:
         return allocation.shares[0].amounts
     total = dict(allocation.shared)
@@ -94,9 +101,9 @@ def summarise(workload: Workload, result: Result) -> Summary:
     courses, capacity, (began, ended) = result.finished, result.scenario.capacity, span(result)
     waits = sorted(course.waited for course in courses)
     used: Counter[str] = Counter()
-    for spell in result.spells:
-        for name, amount in amounts_of(spell.allocation).items():
-            used[name] += amount * (spell.ended - spell.began - spell.paused)
+    for start, stop, amounts in holdings(result):
+        for name, amount in amounts.items():
+            used[name] += amount * (stop - start)
 
     def percentile(percent: int) -> float | None:
         return waits[-(-len(waits) * percent // 100) - 1] / 1000 if waits else None

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from xce.model.ranges import format_job
 from xce.model.resources import MEMORY, SLOTS, format_amount
 from xce.model.units import format_size
-from xce.sim.figures import duration, percent, relative, signed_duration
+from xce.sim.figures import duration, percent, points, relative, signed_duration
 from xce.sim.whatif.simulation import Result
 from xce.sim.whatif.summary import Change, Comparison, Group, Summary
 from xce.sim.whatif.workload import Workload
@@ -22,7 +22,7 @@ def description(workload: Workload) -> str:
     text = f"{len(dues):,} job{'s' * (len(dues) != 1)} from {workload.name}"
     if workload.dated:
         first, last = (datetime.fromtimestamp(at // 1000, UTC).astimezone() for at in (min(dues), max(dues)))
-        text += f", submitted from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M %Z}"
+        text += f", from {first:%Y-%m-%d %H:%M:%S} to {last:%Y-%m-%d %H:%M:%S %Z}"
     return text + "."
 
 
@@ -51,9 +51,14 @@ def overview(summaries: Sequence[Summary]) -> list[Row]:
     """A label, a value for each, and with two the change."""
     rows = [["policy", *(each.policy for each in summaries), *[""] * (len(summaries) == 2)]]
 
-    def add(label: str, values: Sequence[float | None], show: Callable[[float], str] = "{:,}".format) -> None:
+    def add(
+        label: str,
+        values: Sequence[float | None],
+        show: Callable[[float], str] = "{:,}".format,
+        change: Callable[..., str] = relative,
+    ) -> None:
         shown = ["-" if value is None else show(value) for value in values]
-        rows.append([label, *shown, *([relative(*values)] if len(values) == 2 else [])])
+        rows.append([label, *shown, *([change(*values)] if len(values) == 2 else [])])
 
     resources = list(dict.fromkeys([SLOTS, *(name for each in summaries for name in each.utilisation)]))
     for name in resources:
@@ -70,7 +75,7 @@ def overview(summaries: Sequence[Summary]) -> list[Row]:
     add("mean slowdown", [each.mean_slowdown for each in summaries], "{:,.2f}".format)
     add("makespan", [each.makespan_seconds for each in summaries], duration)
     for name in resources:
-        add(f"utilisation of {name}", [each.utilisation.get(name, 0) for each in summaries], percent)
+        add(f"utilisation of {name}", [each.utilisation.get(name, 0) for each in summaries], percent, points)
     return rows
 
 
