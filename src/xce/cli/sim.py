@@ -27,7 +27,7 @@ def sim(prog: str, argv: list[str]) -> int:
     parser = Parser(
         prog,
         "Run the scheduler off line: on a workload under other settings, or on its own recording.",
-        f"{prog} compare --config more-licences.yaml\n{prog} replay -i",
+        f"{prog} run\n{prog} replay -i",
     )
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     whatif.add_actions(actions.add_parser, prog)

@@ -81,9 +81,10 @@ def overview(summaries: Sequence[Summary]) -> list[Row]:
 
 def verdict(comparison: Comparison) -> str:
     less, longer = comparison.jobs_waiting_less, comparison.jobs_waiting_longer
+    if not (total := sum(change.jobs for change in comparison.by["queue"])):
+        return "No job runs under both."
     if not less and not longer:
         return "Every job that runs under both waits just as long."
-    total = sum(change.jobs for change in comparison.by["queue"])
     return f"Under B, {less:,} of {total:,} jobs wait less and {longer:,} wait longer."
 
 
