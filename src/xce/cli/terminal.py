@@ -19,7 +19,9 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(f"xce: {printable(text)}", file=sys.stderr, flush=True)
+    """One line, but for the two that quote an expression and mark a place in it."""
+    lines = text.rsplit("\n", 2) if text.endswith(" ^") else [text]
+    print("xce:", "\n".join(map(printable, lines)), file=sys.stderr, flush=True)
 
 
 def count(number: int, noun: str) -> str:
