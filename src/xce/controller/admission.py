@@ -18,7 +18,8 @@ _OPTIONS = {SLOTS: "--cpus", MEMORY: "--mem", GPUS: "--gpus"}
 def with_defaults(queue: Queue, spec: JobSpec) -> JobSpec:
     if spec.time_limit is None and (time := queue.defaults.time or queue.maximums.time):
         spec = structs.replace(spec, time_limit=parse_duration(time) or None)
-    if MEMORY not in spec.needs and queue.defaults.mem and (memory := parse_size(queue.defaults.mem)):
+    size = queue.defaults.mem or queue.maximums.mem
+    if MEMORY not in spec.needs and size and (memory := parse_size(size)):
         spec = structs.replace(spec, needs=dict(sorted((spec.needs | {MEMORY: memory}).items())))
     return spec
 
@@ -48,8 +49,11 @@ def check_maximums(queue: Queue, spec: JobSpec) -> None:
         raise refuse(f"--time {format_duration(parse_duration(maximums.time))}")
     if maximums.hosts is not None and spec.hosts > maximums.hosts:
         raise refuse(f"--hosts {maximums.hosts}")
+    if maximums.cpus is not None and spec.exclusive:
+        raise refuse(f"--cpus {maximums.cpus}, and --exclusive takes all of a host's")
     for name, most in maximums.most.items():
-        if spec.needs.get(name, spec.shared.get(name, 0)) > most:
+        unlimited = name == MEMORY and name not in spec.needs
+        if unlimited or spec.needs.get(name, spec.shared.get(name, 0)) > most:
             amount = format_size(most) if name == MEMORY else most
             raise refuse(f"{_OPTIONS[name]} {amount}" if name in _OPTIONS else f"--resource {name}={most}")
 

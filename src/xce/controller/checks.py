@@ -44,7 +44,7 @@ _COPIED = (
     "retry_mem",
     "requeue_on",
 )
-_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts")
+_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts", "exclusive")
 _REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
 
 

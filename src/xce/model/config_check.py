@@ -112,7 +112,7 @@ def _check_queue(config: Config, path: Path, queue: Queue) -> None:
         default, most = getattr(queue.defaults, key), getattr(queue.maximums, key)
         if most is not None and not parse(most):
             raise Contradiction((*path, "maximums", key), "must be above 0. For no maximum, leave it out.")
-        if default is not None and most is not None and parse(default) > parse(most):
+        if default is not None and most is not None and not 0 < parse(default) <= parse(most):
             raise Contradiction((*path, "defaults", key), f"is above the queue's maximum of {most}.")
 
 

@@ -80,7 +80,7 @@ class Defaults(Struct, frozen=True):
 
 
 class Maximums(Struct, frozen=True):
-    """A job that asks for more is refused. Where there is no default, `time` is that too."""
+    """A job that asks for more is refused. Where there is no default, `time` and `mem` are that too."""
 
     time: Duration | None = None
     cpus: Count | None = None
