@@ -13,6 +13,8 @@ from xce.model.config import Queue
 from xce.model.policies import Branch, FairShare, Group, Limit, Reservation
 from xce.scheduler.core import Memory, Scheduler
 from xce.scheduler.explanation import explain
+from xce.scheduler.forecast import forecast
+from xce.scheduler.picker import Demand
 from xce.scheduler.policies import backfill, preemption
 
 VCS = {"shared_resources": {"vcs": 3}}
@@ -57,6 +59,24 @@ def test_a_large_job_never_starves_in_a_stream_of_small_ones(large, limit, setti
     waiting.submitted = SECOND
     simulate({"a": info(8), "b": info(4)}, jobs, **VCS, **settings)
     assert waiting.starts[0] < 60 * SECOND < max(job.starts[0] for job in small) / 4
+
+
+def test_jobs_that_pass_the_promised_one_leave_it_its_part_of_a_limit():
+    theirs = [Work(spec(limit=20 * SECOND, user="bo"), 20 * SECOND, n * 5 * SECOND) for n in range(99)]
+    own = [Work(spec(limit=3 * SECOND), 3 * SECOND, n * 6 * SECOND) for n in range(3, 80)]
+    wide = Work(spec(4, limit=SECOND), SECOND, 16 * SECOND)
+    jobs = sorted([wide, *theirs, *own], key=lambda job: job.submitted)
+    simulate({"a": info(4)}, jobs, limits={"each": Limit(per=("user",), slots=4)})
+    assert wide.starts == [35 * SECOND]
+
+
+def test_a_wide_job_keeps_its_promise_while_a_job_on_one_of_its_hosts_is_suspended():
+    victim = Work(spec(limit=20 * SECOND), 20 * SECOND)
+    wide = Work(spec(hosts=2, limit=SECOND), SECOND, SECOND)
+    urgent = Work(spec(queue="urgent", limit=5 * SECOND, select="name == a"), 5 * SECOND, 2 * SECOND)
+    long = Work(spec(limit=900 * SECOND), 900 * SECOND, 3 * SECOND)
+    simulate({"a": info(1), "b": info(1)}, [victim, wide, urgent, long], queues=two_queues())
+    assert (urgent.starts, wide.starts) == ([2 * SECOND], [25 * SECOND])
 
 
 def test_a_job_that_another_queue_never_lets_reach_the_front_still_has_its_promise():
@@ -212,6 +232,13 @@ def test_a_suspended_job_resumes_ahead_of_pending_work_of_any_queue_that_cannot_
     high = Work(spec(queue="high"), SECOND, 6 * SECOND)
     simulate({"a": info(4)}, [victim, urgent, high], queues=two_queues() | {"high": Queue(priority=99)})
     assert (victim.starts, victim.ended, high.starts) == ([0], 30 * SECOND, [30 * SECOND])
+
+
+def test_there_is_an_estimate_behind_a_suspended_job():
+    victim = Work(spec(limit=20 * SECOND), 20 * SECOND)
+    urgent = Work(spec(queue="urgent", limit=10 * SECOND), 10 * SECOND, 5 * SECOND)
+    planner = simulate({"a": info(1)}, [victim, urgent], until=6 * SECOND, queues=two_queues()).planner
+    assert 30 * SECOND <= forecast(planner, {}, (), Demand(3, spec()), 6 * SECOND) <= 35 * SECOND
 
 
 def test_a_reservation_is_kept_from_everybody_else():

@@ -75,10 +75,12 @@ def test_fair_share_counts_use_from_before_a_failover_and_knows_unix_groups(clus
 def test_limits_and_what_a_queue_allows(personal):
     personal.configure(
         "limits: {each: {per: [project], jobs: 2}}\nprojects: {red: {}, blue: {}, secret: {users: [somebody]}}\n"
-        "queues: {normal: {defaults: {mem: 100M}, maximums: {time: 1h, cpus: 2}}, theirs: {users: [somebody]}}"
+        "queues: {normal: {defaults: {mem: 100M}, maximums: {time: 1h, cpus: 2, mem: 1G}},\n"
+        "  theirs: {users: [somebody]}}"
     )
     for options, status, said in (
         (("--cpus", 3), 2, "allows at most --cpus 2"),
+        (("--exclusive",), 2, "--exclusive takes all"),
         (("--time", "2h"), 2, "allows at most --time 1h"),
         (("--project", "rde"), 2, "Did you mean 'red'?"),
         (("--project", "secret"), 1, "only to somebody"),
@@ -92,6 +94,7 @@ def test_limits_and_what_a_queue_allows(personal):
     assert "needs jobs=1 with 0 of 2 free under the limit each for project red" in personal.xce("why", array).stdout
     assert len(personal.await_lines("runs", 2)) == 2
     assert "at most --time" in personal.xce("modify", array, "--time", 0, status=2).stderr
+    assert "at most --mem 1G" in personal.xce("modify", array, "--mem", 0, status=2).stderr
     latch.open()
     personal.xce("wait", array)
 
@@ -174,6 +177,10 @@ def test_a_reservation_lets_only_its_users_and_jobs_that_end_in_time_through(per
     assert personal.ended(personal.submit("true", "--time", "30m"))["state"] == "DONE"
     assert kinds(personal, endless) == ["reservation"]
     assert why(personal, endless)["remedy"]["options"][0] == "--time"
+    full = personal.submit(personal.latch().wait, "--exclusive", "--time", "30m")
+    personal.await_state(full, "RUN")
+    assert kinds(personal, endless) == ["host_resources", "reservation"]
+    personal.xce("cancel", full)
     personal.configure(reserved + f", users: ['{getpass.getuser()}']}}}}")
     personal.xce("wait", endless)
 
@@ -195,7 +202,8 @@ def test_placement_selection_exclusive_hosts_and_gpus(cluster):
         "big:",
         "gpu:1",
     ]
-    assert "Did you mean 'os'?" in cluster.xce("submit", "--select", "oss == 1", "--", "true", status=2).stderr
+    refusal = cluster.xce("submit", "--select", "type && oss == 1", "--", "true", status=2).stderr
+    assert "Did you mean 'os'?\n  type && oss == 1\n          ^\n" in refusal
     assert "Did you mean 'a100'?" in cluster.xce("submit", "--gpus", "a10:1", "--", "true", status=2).stderr
     site.configure(hosts + "placement: spread")
     assert [run(), run("--select", "group == few")] == ["big:", "small:"]
@@ -205,6 +213,7 @@ def test_placement_selection_exclusive_hosts_and_gpus(cluster):
     assert sorted(cluster.await_lines("devices", 2)) == ["0", "1"]
     assert cluster.charged() == {"big": 4, "gpu": 2}
     assert "needs gpus=1 with 0 of 2 free" in cluster.xce("why", gpus).stdout
+    assert "rule out 2 other open hosts" in cluster.xce("why", cluster.submit("true", "--select", "os")).stdout
 
 
 def test_retries_by_cause(personal):

@@ -1,15 +1,18 @@
 """Where a job goes. And, by the same tests, why it goes nowhere."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from xce.model.resources import GPUS, Allocation, Amounts, Share, fits
 from xce.model.spec import JobSpec
 from xce.scheduler.decisions import (
     FewHosts,
     HostsShort,
+    KeptForSuspended,
     Lack,
     NoOpenHost,
     Obstacle,
+    Reserved,
     SharedShort,
     Shortage,
     Veto,
@@ -95,14 +98,23 @@ class Allocator:
         )
 
     def prospects(self, spec: JobSpec, terms: Terms) -> Hosts | None:
-        """The hosts that it lacks only room on. None if no room that comes free could let it start."""
+        """The hosts that it lacks only room on. None if no room that comes free could let it start.
+
+        A host where a suspended job resumes first is among them only if the others are too few.
+        """
         hosts = self.hosts.large_enough(spec)
         if terms.kept_from or terms.caps or self.claims.by_place:
-            if spec.shared and self.shared_veto(spec, terms, ()):
+            if spec.shared and isinstance(self.shared_veto(spec, terms, ()), Reserved):
                 return None
-            shares = (Share(host, need_on(spec, capacity)) for host, capacity in hosts.items())
-            hosts = {share.host: hosts[share.host] for share in shares if not self.veto(spec, terms, share, ())}
+            vetoes = self._vetoes_on(hosts, spec, terms)
+            clear = [host for host, veto in vetoes.items() if veto is None]
+            if len(clear) < spec.hosts:
+                clear = [host for host, veto in vetoes.items() if isinstance(veto, KeptForSuspended | None)]
+            hosts = {host: hosts[host] for host in clear}
         return hosts if len(hosts) >= spec.hosts and fits(spec.shared, self.shared_capacity, {}) else None
+
+    def _vetoes_on(self, hosts: Hosts, spec: JobSpec, terms: Terms) -> dict[str, Veto | None]:
+        return {host: self.veto(spec, terms, Share(host, need_on(spec, its)), ()) for host, its in hosts.items()}
 
     def obstacles(self, spec: JobSpec, terms: Terms, promises: Sequence[Promise]) -> Iterator[Obstacle]:
         """All that `place` would refuse the job for."""
@@ -130,6 +142,11 @@ class Allocator:
             others = (host for host in allowed if host not in fitting)
             nearest = min(others, key=lambda host: distance(self._shortages(spec, host)))
             yield HostsShort(len(allowed), nearest, self._shortages(spec, nearest), spec.hosts, len(shares))
+            if terms.kept_from or terms.caps:  # room alone may not be enough
+                local = replace(terms, caps=tuple(cap for cap in terms.caps if cap.local))
+                lasting = self._vetoes_on(self.hosts.large_enough(spec), spec, local).values()
+                barred = [veto for veto in lasting if not isinstance(veto, KeptForSuspended | None)]
+                vetoes += barred if len(lasting) - len(barred) < spec.hosts else ()
         yield from {type(veto): veto for veto in reversed(vetoes) if veto}.values()
 
     def stands(self, spec: JobSpec, said: Lack) -> bool:

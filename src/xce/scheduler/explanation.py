@@ -71,6 +71,7 @@ class Explanation(Struct, frozen=True):
     standings: list[Standing] = []
     starts: int | None = None
     remedy: remedies.Remedy | None = None
+    ruled_out: int = 0  # open hosts that its queue or its --select does not allow
 
 
 def explain(scheduler: Scheduler, job: Job, now: int) -> Explanation:
@@ -118,6 +119,7 @@ def explain(scheduler: Scheduler, job: Job, now: int) -> Explanation:
         list(_standings(planner, terms.path)),
         starts,
         remedy,
+        len(survey.allocator.hosts.serving(spec)) - len(survey.allocator.hosts.allowed(spec)),
     )
 
 

@@ -22,7 +22,10 @@ def forecast(live: Planner, shared_capacity: Amounts, paused: Container[str], as
     planner = Planner(live.config, live.known_hosts, deepcopy(live.accounts), live.unix_groups)
     future = Projection(planner, shared_capacity, lambda demand: demand.spec.time_limit)
     for _, holder in sorted(live.occupancy.holders.items()):
-        future.take_over(holder, now, None if holder.ends is None else max(holder.ends, now + 1))
+        ends = holder.ends
+        if holder.yielded and holder.spec and holder.spec.time_limit:
+            ends = now + holder.spec.time_limit  # at most all of it is left
+        future.take_over(holder, now, None if ends is None else max(ends, now + 1))
     for shape in shapes:
         for _, demand in shape.places():
             planner.picker.offer(replace(demand, shape=None))

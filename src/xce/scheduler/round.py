@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from xce.model.attempt import Attempt, Preemption
 from xce.model.limits import AMOUNT
-from xce.model.resources import SLOTS, Allocation, Amounts, Share, fits
+from xce.model.resources import SLOTS, Allocation, Amounts, Share, charge, fits
 from xce.model.spec import JobSpec
 from xce.scheduler.allocator import Allocator
 from xce.scheduler.decisions import Behind, LimitAwaited, LimitReached, Obstacle, Preempting, Stoppage, WindowClosed
@@ -59,6 +59,7 @@ class Round:
         self._firsts: dict[str, tuple[Demand, Terms, Hosts]] = {}  # the first job of each queue that lacks only room
         self._promises: list[backfill.Promise | None] = []  # one for each of those, once it matters
         self._awaited: dict[tuple[limits.Tally, str], int] = {}  # the first job that waits under each limit
+        self._set_aside: list[tuple[int, dict[limits.Tally, Amounts]]] = []  # of each limit, for each of `_firsts`
         self._searches = 0
         # When every free slot is on a promised host, no job that outlasts the promise may be wider than this.
         self._widest, self._promised_in = AMOUNT, 0
@@ -134,6 +135,8 @@ class Round:
                 blocked[shape] = len(firsts)
                 if demand.spec.queue not in firsts and (hosts := self.allocator.prospects(demand.spec, terms)):
                     firsts[demand.spec.queue] = demand, terms, hosts
+                    counted = limits.counted(*self._anywhere(demand.spec, terms)) if terms.caps else ()
+                    self._set_aside.append((demand.job, {tally: amounts for _, tally, amounts in counted}))
                     if planner.config.policy == "fcfs" and until is None:
                         return
             else:
@@ -146,7 +149,7 @@ class Round:
             return False
         if not terms.caps:
             return True
-        refusals = list(self._limits(demand.job, spec, terms))
+        refusals = list(self._limits(spec, terms, len(self._firsts)))
         reached = [each for each in refusals if not isinstance(each, LimitAwaited)]
         could_start = all(short.need <= short.total for each in reached for short in each.shortages)
         if reached and could_start and self.allocator.prospects(spec, replace(terms, caps=())):
@@ -155,15 +158,26 @@ class Round:
                     self._awaited.setdefault(((each.limit, each.whose), short.resource), demand.job)
         return not refusals
 
-    def _limits(self, job: int, spec: JobSpec, terms: Terms) -> Iterator[LimitReached | LimitAwaited]:
+    def _anywhere(self, spec: JobSpec, terms: Terms) -> tuple[list[limits.Cap], Allocation]:
+        """The limits that count a job wherever it goes, and the least that it would hold."""
         caps = [cap for cap in terms.caps if not cap.local]
         hosts = self.allocator.hosts.large_enough(spec).values() if caps and spec.exclusive else ()
         least = need_on(spec, min(hosts, key=lambda capacity: capacity.get(SLOTS, 0), default={}))
-        anywhere = Allocation((Share("", least),) * spec.hosts, spec.shared)
+        return caps, Allocation((Share("", least),) * spec.hosts, spec.shared)
+
+    def _limits(self, spec: JobSpec, terms: Terms, firsts: int) -> Iterator[LimitReached | LimitAwaited]:
+        """A job that passes a promised one leaves it room under their limit, or it would lose its promise."""
+        caps, anywhere = self._anywhere(spec, terms)
         reached = list(limits.breaches(caps, anywhere, self._occupancy.tallies))
         yield from reached
-        for _, tally, amounts in limits.counted(caps, anywhere) if self._awaited and not reached else ():
-            if ahead := next(filter(None, (self._awaited.get((tally, name)) for name in amounts)), None):
+        for cap, tally, amounts in limits.counted(caps, anywhere) if (self._awaited or firsts) and not reached else ():
+            ahead = next(filter(None, (self._awaited.get((tally, name)) for name in amounts)), None)
+            taken = dict(self._occupancy.tallies.get(tally, {}))
+            for first, parts in self._set_aside[:firsts]:
+                if ahead is None and tally in parts:
+                    charge(taken, parts[tally])
+                    ahead = None if fits(amounts, cap.most, taken) else first
+            if ahead is not None:
                 yield LimitAwaited(*tally, ahead)
 
     def stoppage(self, queue: str) -> Stoppage | None:
@@ -263,6 +277,6 @@ class Round:
     def _gates(self, job: int, spec: JobSpec, terms: Terms, firsts: int) -> Iterator[Obstacle]:
         if stoppage := self.stoppage(spec.queue):
             yield stoppage
-        yield from self._limits(job, spec, terms)
+        yield from self._limits(spec, terms, firsts)
         if firsts and self._planner.config.policy == "fcfs":
             yield from (Behind(first.job) for first, _, _ in self._firsts.values() if first.job != job)

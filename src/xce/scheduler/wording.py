@@ -40,11 +40,12 @@ def obstacle(what: Obstacle) -> str:
             among = "the only open host" if open_hosts == 1 else f"the nearest of {open_hosts} open hosts"
             return f"needs {_shortages(shortages)} on {nearest}, {among}"
         case decisions.HostsShort(open_hosts, nearest, shortages, wanted, fitting):
-            next_best = f"on {nearest}, the nearest other, it needs {_shortages(shortages)}"
+            next_best = f"on {nearest}, the nearest{' other' * bool(fitting)}, it needs {_shortages(shortages)}"
             return f"needs {wanted} hosts, and fits on {fitting} of {open_hosts}; {next_best}"
         case decisions.FewHosts(wanted, allowed, open_hosts):
             some = f"{allowed} of the {open_hosts} open match its queue and its --select"
-            return f"needs {count(wanted, 'host')}, and {f'{allowed} open' if allowed == open_hosts else some}"
+            every = f"only {allowed} {'is' if allowed == 1 else 'are'} open"
+            return f"needs {count(wanted, 'host')}, and {every if allowed == open_hosts else some}"
         case decisions.NoOpenHost(known):
             return f"needs a host, with 0 of {known} open"
         case decisions.QueuePaused(queue):
@@ -110,6 +111,8 @@ def lines(explanation: Explanation) -> Iterator[str]:
         yield reason(explanation, one)
         yield from (f"  {_holding(holding)}" for holding in one.holdings)
         if isinstance(one.obstacle, decisions.NoOpenHost | decisions.FewHosts | decisions.HostsShort):
+            if isinstance(one.obstacle, decisions.HostsShort) and explanation.ruled_out:
+                yield f"  its queue and its --select rule out {count(explanation.ruled_out, 'other open host')}"
             yield from (
                 f"  {name} takes no jobs: it is {','.join(its)}" for name, its in explanation.shut_hosts.items()
             )
