@@ -226,6 +226,14 @@ def test_retries_by_cause(personal):
     assert "needs --mem and --retries" in personal.xce("submit", "--retry-mem", 2, "--", "true", status=2).stderr
 
 
+def test_a_job_can_give_up_a_resource_that_is_gone(personal):
+    personal.configure("shared_resources: {vcs: 1}")
+    job = personal.submit("true", "--resource", "vcs=2")
+    personal.configure("shared_resources: {}")
+    personal.xce("modify", job, "--resource", "vcs=0")
+    assert personal.ended(job)["state"] == "DONE"
+
+
 def test_why_says_so_when_there_is_no_scheduler(cluster):
     site = Site(cluster)
     job = cluster.submit("true", "--begin", "+1h")

@@ -253,6 +253,9 @@ def _resources(state: State, base: JobSpec, wanted: dict[str, int]) -> dict[str,
             raise BadInput("A job may ask for GPUs of only one type.")
         needs = {name: amount for name, amount in needs.items() if not is_gpu(name)} | {GPUS: max(gpus.values())}
     for name, amount in wanted.items():
+        if not amount and name in needs | shared and name != SLOTS:  # even if there is no such resource any more
+            (shared if name in shared else needs)[name] = 0
+            continue
         is_shared = name in state.config.shared_resources
         if not (is_shared or name in BUILT_IN or any(name in host.info.capacity for host in state.hosts.values())):
             raise _unknown_resource(state, name)
