@@ -9,6 +9,7 @@ from tests.policies.model import GIB, SECOND, Work, info, random_hosts, random_j
 from tests.replay import rig
 from xce.model import facts
 from xce.model.accounts import Account
+from xce.model.attempt import Finding, Reason, Status
 from xce.model.config import Queue
 from xce.model.policies import Branch, FairShare, Group, Limit, Reservation
 from xce.scheduler.core import Memory, Scheduler
@@ -254,6 +255,16 @@ def test_a_reservation_is_kept_from_everybody_else():
             assert sum(job.spec.shared.get("vcs", 0) for job in others) <= 1
             used_by_ann += any("h0" in job.allocation.hosts for job in running)
     assert used_by_ann > 500
+
+
+def test_a_retry_gets_no_more_memory_than_a_host_that_it_may_use_has(tmp_path):
+    cluster = rig.Live(tmp_path, {"small": 1})
+    cluster.join("large", 1, mem=64 * GIB)
+    cluster.request(facts.Submitted, spec(needs={"mem": 6 * GIB}, select="name == small", retries=1, retry_mem=200))
+    cluster.confirm(decided := cluster.round())
+    killed = Finding(decided[0].attempt, Status.FINISHED_FAIL, cluster.now, cluster.now, reason=Reason.MEMORY)
+    cluster.commit(facts.Reported("small", (killed,)))
+    assert [each.allocation.shares[0].amounts["mem"] for each in rig.dispatches(cluster.round())] == [8 * GIB]
 
 
 def test_a_remedy_really_starts_the_job_and_asking_changes_nothing(tmp_path):

@@ -5,9 +5,9 @@ from msgspec import structs
 from xce.model import selection
 from xce.model.config import Queue
 from xce.model.errors import BadInput, XceError, suggest
-from xce.model.host_settings import hosts_of, variables_of
+from xce.model.host_settings import hosts_of, suited_to
 from xce.model.policies import Project
-from xce.model.resources import GPUS, MEMORY, SLOTS, fits, format_amount, is_gpu
+from xce.model.resources import GPUS, MEMORY, SLOTS, format_amount, is_gpu
 from xce.model.spec import JobSpec
 from xce.model.units import format_duration, format_size, parse_duration, parse_size
 from xce.state.cluster import State
@@ -72,10 +72,7 @@ def check_selection(state: State, text: str) -> None:
 def misfit(state: State, spec: JobSpec) -> str | None:
     """A job that cannot start as things are is still queued: a larger host may yet join."""
     config, of_queue = state.config, hosts_of(state.config, state.config.queues.get(spec.queue, Queue()))
-    hosts = (host for host in state.hosts.values() if fits(spec.needs, host.info.capacity, {}))
-    hosts = (host for host in hosts if of_queue is None or host.name in of_queue)
-    if spec.select:
-        hosts = (host for host in hosts if selection.compile_selection(spec.select)(variables_of(config, host)))
+    hosts = suited_to(config, spec, state.hosts.values())
     if state.hosts and (found := sum(1 for _ in zip(range(spec.hosts), hosts, strict=False))) < spec.hosts:
         wanted = " ".join(format_amount(name, amount) for name, amount in spec.needs.items())
         which = f" of queue '{spec.queue}'" * (of_queue is not None) + " that --select matches" * bool(spec.select)

@@ -1,6 +1,7 @@
 """What the configuration makes of a host."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import structs
@@ -10,8 +11,9 @@ from xce.model.config import Config, Queue
 from xce.model.host import Host, HostInfo
 from xce.model.host_names import HostSet, host_set
 from xce.model.policies import HostSettings, Limit, Reservation
-from xce.model.resources import GPUS, MEMORY, SLOTS, gpu_resource, is_gpu
-from xce.model.selection import Variables
+from xce.model.resources import GPUS, MEMORY, SLOTS, fits, gpu_resource, is_gpu
+from xce.model.selection import Variables, compile_selection
+from xce.model.spec import JobSpec
 
 _NOTHING = HostSettings()
 
@@ -64,6 +66,15 @@ def variables_of(config: Config, host: Host) -> Variables:
     single |= {"name": host.name, "type": info.type, "model": info.model}
     several = {"group": tuple(groups_of(config, host.name)), "gpu_type": tuple(info.gpus.values())}
     return {name: (str(value),) for name, value in single.items()} | several
+
+
+def suited_to(config: Config, spec: JobSpec, hosts: Iterable[Host]) -> Iterator[Host]:
+    """Those that are large enough for the job, and that its queue and its --select allow, open or not."""
+    of_queue = hosts_of(config, config.queues.get(spec.queue, Queue()))
+    for host in hosts:
+        fitting = fits(spec.needs, host.info.capacity, {}) and (of_queue is None or host.name in of_queue)
+        if fitting and (not spec.select or compile_selection(spec.select)(variables_of(config, host))):
+            yield host
 
 
 def flags(config: Config, host: Host, now: int) -> list[str]:

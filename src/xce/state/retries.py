@@ -1,6 +1,7 @@
 """Whether an attempt that has failed is followed by another."""
 
 from xce.model.attempt import Finding, Reason, Run
+from xce.model.host_settings import suited_to
 from xce.model.job import Job
 from xce.model.limits import MIB
 from xce.model.resources import MEMORY
@@ -33,5 +34,9 @@ def grant(state: State, job: Job, run: Run, finding: Finding) -> str | None:
 
 
 def _most_memory(state: State, job: Job) -> int:
-    largest = max(host.info.capacity.get(MEMORY, 0) for host in state.hosts.values())
+    """With more, it would wait for ever."""
+    sizes = sorted(
+        host.info.capacity.get(MEMORY, 0) for host in suited_to(state.config, job.spec, state.hosts.values())
+    )
+    largest = sizes[-job.spec.hosts] if len(sizes) >= job.spec.hosts else 0
     return min(largest, state.config.queues[job.spec.queue].maximums.most.get(MEMORY, largest))
