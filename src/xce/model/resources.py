@@ -63,6 +63,11 @@ def fits(need: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str
     return True
 
 
+def fits_again(held: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str, int]) -> bool:
+    """For a job that resumes. If its host has shrunk below it, it needs all that there now is."""
+    return fits({name: min(amount, capacity.get(name, 0)) for name, amount in held.items()}, capacity, used)
+
+
 def charge(used: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:
     """Adds to a total, or with a sign of -1 takes away. Zeros are left out, so equal totals compare equal."""
     for name, amount in amounts.items():

@@ -4,7 +4,7 @@ from xce.model.attempt import Finding, Run, Standing
 from xce.model.config import Queue
 from xce.model.facts import Preempt, Resume
 from xce.model.host import Contact
-from xce.model.resources import fits, part_of
+from xce.model.resources import fits, fits_again, part_of
 from xce.state import lifecycle
 from xce.state.cluster import State
 from xce.state.effects import Effects, HoldingsChanged, OrderJudged
@@ -60,7 +60,7 @@ def resume(state: State, fact: Resume, out: Effects) -> None:
         return
     freed = part_of(run.remaining, run.preemption.frees)
     has_room = fits(freed.shared, state.shared_capacity, state.shared_used) and all(
-        fits(share.amounts, state.hosts[share.host].info.capacity, state.host_used[share.host])
+        fits_again(share.amounts, state.hosts[share.host].info.capacity, state.host_used[share.host])
         for share in freed.shares
     )
     if has_room and is_steerable(state, run):
