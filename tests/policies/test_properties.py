@@ -308,3 +308,19 @@ def test_the_estimated_start_is_when_the_job_starts_if_all_run_to_their_limits(t
             if job.starts != [0]:
                 starts = explain(cluster.scheduler, record, cluster.now).starts
                 assert [starts - cluster.now] == job.starts if starts else not job.starts
+
+
+def test_a_suspended_job_resumes_on_a_host_that_has_shrunk_below_it(tmp_path):
+    cluster = rig.Live(tmp_path, {"h1": 4}, queues=two_queues())
+    cluster.submit(slots=4)
+    cluster.confirm(cluster.round())
+    urgent = cluster.submit(queue="urgent")
+    cluster.commit(order := cluster.round()[0])
+    cluster.control("cancel", urgent)
+    cluster.join("h1", 2)
+    suspended = Finding(order.attempt, Status.RUNNING, cluster.now, preemption=1)
+    cluster.commit(facts.Reported("h1", (suspended,)), facts.RoundEnded("h1", (1, 2), "1.1", True))
+    cluster.commit(*cluster.round())
+    cluster.round()
+    run = cluster.scheduler.state.runs[order.attempt]
+    assert (run.preemptions, run.preemption, run.yielded) == (1, None, False)

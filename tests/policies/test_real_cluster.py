@@ -97,6 +97,8 @@ def test_limits_and_what_a_queue_allows(personal):
     assert "at most --mem 1G" in personal.xce("modify", array, "--mem", 0, status=2).stderr
     latch.open()
     personal.xce("wait", array)
+    misspelt = "shared_resources: {vcs: 1}\nlimits: {each: {resources: {vsc: 1}}}"
+    assert "no resource 'vsc' yet" in personal.xce("config", "apply", "-", input=misspelt).stderr
 
 
 def test_a_preempted_job_is_warned_and_suspended_and_resumes_first(personal):

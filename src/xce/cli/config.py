@@ -43,7 +43,8 @@ def config(prog: str, argv: list[str]) -> None:
             _write_built(arguments.file, arguments.output)
         case "apply":
             settings = msgspec.to_builtins(load(arguments.file, replacing=True))
-            Connection(Home.find()).write("ApplyConfig", config=settings)
+            if warning := Connection(Home.find()).write("ApplyConfig", config=settings)["warning"]:
+                say(warning)
             print(f"Applied {arguments.file}.")
         case "show":
             running = Connection(Home.find()).call("ShowConfig")

@@ -3,11 +3,11 @@
 from msgspec import structs
 
 from xce.model import selection
-from xce.model.config import Queue
+from xce.model.config import Config, Queue
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.host_settings import hosts_of, suited_to
 from xce.model.policies import Project
-from xce.model.resources import GPUS, MEMORY, SLOTS, format_amount, is_gpu
+from xce.model.resources import BUILT_IN, GPUS, MEMORY, SLOTS, format_amount, is_gpu
 from xce.model.spec import JobSpec
 from xce.model.units import format_duration, format_size, parse_duration, parse_size
 from xce.state.cluster import State
@@ -81,4 +81,17 @@ def misfit(state: State, spec: JobSpec) -> str | None:
     for name, amount in spec.shared.items():
         if amount > (total := config.shared_resources.get(name, 0)):
             return f"The cluster has {name}={total}, so the job waits until that is raised to {amount}."
+    return None
+
+
+def unknown_resource(state: State, config: Config) -> str | None:
+    """Only a warning, and only here: a worker that has yet to join may declare it."""
+    known = {*BUILT_IN, *config.shared_resources}
+    known.update(name for host in state.hosts.values() for name in host.info.capacity)
+    known.update(name for settings in config.hosts.values() for name in settings.resources)
+    named = {*config.releasable, *(config.fair_share.weights if config.fair_share else ())}
+    named.update(name for limit in config.limits.values() for name in limit.resources)
+    named.update(name for queue in config.queues.values() for name in queue.maximums.resources)
+    if unknown := min(named - known, default=None):
+        return f"There is no resource '{unknown}' yet, so the settings for it do nothing. {suggest(unknown, known)}"
     return None

@@ -137,6 +137,8 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
 
 
 def warning(state: State, fact: UserFact) -> str | None:
+    if isinstance(fact, facts.Configured):
+        return admission.unknown_resource(state, fact.config)
     if isinstance(fact, facts.Modified):
         return next(filter(None, (admission.misfit(state, change.spec) for change in fact.changes)), None)
     if not isinstance(fact, facts.Submitted):

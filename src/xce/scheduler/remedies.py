@@ -106,4 +106,6 @@ def _in_round_figures(size: int) -> int:
 
 def _with_time_to_type(seconds: int) -> int:
     """The gap that it would fill is shrinking."""
+    if seconds >= 10 * 86_400:
+        return (seconds // 86_400 - 1) * 86_400
     return (seconds // 60 - 1) * 60 if seconds >= 180 else seconds * 3 // 4

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from xce.model.attempt import Attempt, Preemption
 from xce.model.limits import AMOUNT
-from xce.model.resources import SLOTS, Allocation, Amounts, Share, charge, fits
+from xce.model.resources import SLOTS, Allocation, Amounts, Share, charge, fits, fits_again
 from xce.model.spec import JobSpec
 from xce.scheduler.allocator import Allocator
 from xce.scheduler.decisions import Behind, LimitAwaited, LimitReached, Obstacle, Preempting, Stoppage, WindowClosed
@@ -242,7 +242,7 @@ class Round:
     def _has_room_to_resume(self, holder: Holder) -> bool:
         freed, books, hosts = resumption.freed_by(holder), self._occupancy.books, self._planner.known_hosts
         return fits(freed.shared, self.allocator.shared_capacity, books.shared) and all(
-            fits(share.amounts, hosts[share.host].info.capacity, books.hosts.get(share.host, {}))
+            fits_again(share.amounts, hosts[share.host].info.capacity, books.hosts.get(share.host, {}))
             for share in freed.shares
         )
 
