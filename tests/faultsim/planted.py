@@ -14,6 +14,8 @@ from xce.protocol.daemons import Acknowledge, Update
 from xce.state import apply, effects, findings, hosts, lifecycle, parts
 
 SEEDS = range(300)
+# Where the search starts, to save time. A change to the workload makes these stale, which costs only time.
+_LIKELY_SEEDS = {"ignoring the round's token": 39, "taking an old attempt's outcome": 139}
 
 
 def _skip_the_round():
@@ -95,7 +97,8 @@ PLANTED = {
 
 def catch(name):
     """The first run in which the planted fault breaks a promise, or None. A mere exception does not count."""
-    for seed in SEEDS:
+    first = _LIKELY_SEEDS.get(name, 0)
+    for seed in (*SEEDS[first:], *SEEDS[:first]):
         with PLANTED[name]():
             run = simulate(seed)
         if run.problem and not run.problem.startswith("Traceback") and simulate(seed).problem is None:

@@ -36,7 +36,11 @@ _decode = msgpack.Decoder(ToKeeper).decode
 
 
 def _now() -> core.Now:
-    return core.Now(now_ms(), time.monotonic())
+    """A stall between reading the two clocks would shift a job's finish time by as much."""
+    while True:
+        before, wall, after = time.monotonic(), now_ms(), time.monotonic()
+        if after - before < 0.001:
+            return core.Now(wall, after)
 
 
 class KeeperDaemon:
