@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness")
+pytest.register_assert_rewrite("tests.harness", "tests.faults.site", "tests.faults.keeper_cases")
 
 from tests.harness import Cluster  # noqa: E402
 

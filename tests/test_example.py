@@ -4,7 +4,10 @@ from pathlib import Path
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "compress_stdlib.sh"
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_example_compresses_and_checks_the_standard_library(cluster):
     library = Path(sysconfig.get_path("stdlib"))
     sources = [path for path in library.rglob("*.py") if "site-packages" not in path.relative_to(library).parts]

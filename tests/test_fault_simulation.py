@@ -16,13 +16,14 @@ SEEDS = 300
 CHUNK = 25
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, CHUNK))
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(CHUNK, SEEDS, CHUNK))])
 def test_the_promises_hold_through_faults(first):
     for seed in range(first, first + CHUNK):
         run = simulate(seed)
         assert run.problem is None, run.tell(short=True)
 
 
+@pytest.mark.slow
 def test_the_fixed_seeds_meet_every_fault_and_every_kind_of_report_entry():
     counts = Counter()
     for seed in range(SEEDS):

@@ -159,6 +159,7 @@ def test_a_primary_that_is_cut_off_from_etcd_gives_way_and_passes_its_commands_o
         assert old.submit("true") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_without_a_quorum_jobs_go_on_nothing_is_acknowledged_and_status_says_why(machines, etcd_of_three, fault):
     head, node = machines.first_head(etcd_of_three.url), machines.node()

@@ -3,6 +3,8 @@
 import shutil
 import signal
 
+import pytest
+
 from tests.etcd.machines import IMPATIENT
 from tests.etcd_cluster import Etcd
 from tests.faults.site import await_log, end, freeze, thaw
@@ -41,6 +43,7 @@ def test_a_joined_controller_restarts_on_its_own_address_whatever_host_is_revoke
     assert second.json("status")["primary"] == first.address
 
 
+@pytest.mark.slow
 def test_a_new_controller_and_one_that_slept_fetch_what_was_trimmed(machines, etcd):
     first, sleeper = machines.first_head(etcd.url, patch=FORGETFUL), machines.another_head("sleeper")
     freeze(sleeper.controller.pid)
@@ -61,6 +64,7 @@ def test_a_new_controller_and_one_that_slept_fetch_what_was_trimmed(machines, et
     assert [row["attempt"] for row in node.json("jobs", 1)] == [1, 2, 2]
 
 
+@pytest.mark.slow
 def test_after_a_restore_the_other_controllers_take_the_restored_history(machines, etcd):
     first, stale = machines.first_head(etcd.url), machines.another_head("stale")
     first.xce("cancel", first.submit("true"))
@@ -90,6 +94,7 @@ def test_after_a_restore_the_other_controllers_take_the_restored_history(machine
     assert new.submit("true") > 2
 
 
+@pytest.mark.slow
 def test_etcd_keeps_only_the_end_of_the_log(machines, etcd):
     head, jobs = machines.first_head(etcd.url, patch=FORGETFUL), 30
     for _ in range(jobs):

@@ -1,9 +1,12 @@
 """Backups of a cluster whose log is in etcd, or is to be."""
 
+import pytest
+
 from tests.faults.site import await_log, end, outcome
 from tests.harness import free_port
 
 
+@pytest.mark.slow
 def test_a_cluster_moves_from_sqlite_to_etcd_and_is_restored_there_while_a_job_runs(machines, etcd):
     head = machines.new("head1")
     (head.address,) = head.init()

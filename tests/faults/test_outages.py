@@ -13,6 +13,7 @@ ROUNDING = 0.005
 IMPATIENT = "heartbeat_interval: 50ms\ninactive_heartbeat_count: 2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("outage", ["no controller", "link cut"])
 def test_an_array_that_ends_in_an_outage_gets_its_true_outcomes(cluster, site, proxy, outage):

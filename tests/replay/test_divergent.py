@@ -252,6 +252,7 @@ def act(cluster, moves):
     cluster.round()
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(MOVES)
 def test_any_history_replays_exactly_and_a_difference_never_outlasts_its_round(tmp_path_factory, moves):

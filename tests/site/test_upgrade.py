@@ -48,6 +48,7 @@ def versions(cluster):
     return next(each for each in cluster.json("doctor", status=None) if each["check"] == "versions")["detail"]
 
 
+@pytest.mark.slow
 def test_every_daemon_is_upgraded_and_certificates_renew_while_jobs_run(cluster, newer):
     first, second = cluster.init("certificate_lifetime: 20s\ninactive_heartbeat_count: 2\n", controllers=2)
     controllers = [cluster.start_controller(first)]
