@@ -2,9 +2,9 @@ import gzip
 import sysconfig
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "compress_stdlib.sh"
-
 import pytest
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "compress_stdlib.sh"
 
 
 @pytest.mark.slow

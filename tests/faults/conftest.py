@@ -1,10 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.faults.site", "tests.faults.keeper_cases")
-
-from tests.faults.proxy import Proxy  # noqa: E402
-from tests.faults.site import Site  # noqa: E402
-from tests.harness import PATIENCE  # noqa: E402
+from tests.faults.proxy import Proxy
+from tests.faults.site import Site
+from tests.harness import PATIENCE
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.faults.site", "tests.faults.keeper_cases", "tests.root.users")
+pytest.register_assert_rewrite("tests.root.users")
 
 from tests.faults.site import Site  # noqa: E402
 from tests.harness import PATIENCE  # noqa: E402
