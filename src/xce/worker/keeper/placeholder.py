@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def spawn_placeholder(launch: Launch, folder: Folder, host: str) -> int:
     """A mere fork, so the owner need not be able to run our Python. It opens none of the job's paths."""
     owner, path = find_owner(launch.spec), folder.task_socket(launch.attempt)
-    write_host_file(launch, folder)
+    write_host_file(launch, folder, owner)
     with step("listen on", path, ours=True), socket.socket(socket.AF_UNIX) as listener:
         with short_path(path) as name:
             listener.bind(name)

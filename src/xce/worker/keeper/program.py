@@ -71,7 +71,7 @@ class Program:
             raise LaunchFailed("its command was lost when the cluster was restored", host_fault=False)
         command, variables = _unpack(launch.command, launch.environment)
         self._environment = job_environment(launch, variables, folder, host)
-        write_host_file(launch, folder)
+        write_host_file(launch, folder, owner)
         self._argv, self._limits = _arguments(launch, command, folder, owner), command.limits
         if starter is not None:
             self._argv[:0] = map(os.fsencode, shlex.split(starter.command))
@@ -177,9 +177,14 @@ def find_owner(spec: JobSpec) -> Account | None:
     )
 
 
-def write_host_file(launch: Launch, folder: Folder) -> None:
+def write_host_file(launch: Launch, folder: Folder, owner: Account | None) -> None:
     path = folder.host_file(launch.attempt)
-    with step("write", path, ours=True), open(path, "w") as file:
+    with (
+        step("write", path, ours=True),
+        open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+    ):
+        if owner is not None:
+            os.fchown(file.fileno(), owner.uid, owner.gid)
         file.writelines(f"{share.host} slots={share.amounts.get(SLOTS, 1)}\n" for share in launch.allocation.shares)
 
 
