@@ -286,8 +286,11 @@ def test_tasks_run_as_the_jobs_owner_on_an_untrusted_host_that_lacks_its_folder(
     assert lines == [ada.name, f"{ada.name} {team}", "/", "0", "1", "2"]
     assert "Permission denied" in denial  # the placeholder's memory is a copy of the keeper's
 
+    assert "Permission denied" in bob.refusal("launch", "true", env={"XCE_HOSTFILE": host_file, "XCE_HOST": "a"})
+    (copy := Path(f"{host_file}.copy")).write_text(Path(host_file).read_text())
+    copy.chmod(0o644)  # so that it is the worker that refuses
     for user in ada, bob:
-        outside = {"XCE_HOSTFILE": host_file, "XCE_HOST": "a"}
+        outside = {"XCE_HOSTFILE": str(copy), "XCE_HOST": "a"}
         assert "belongs to no job" in user.refusal("launch", "--host", "b", "true", env=outside)
     latch.open()
     ada.xce("wait", job)
