@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xce.cli.parsing import read_file
 from xce.cli.terminal import count, say
@@ -15,15 +15,21 @@ from xce.model.errors import BadInput
 _TYPOGRAPHIC = re.compile(r"([\u2010-\u2015\u2212])[-a-z]|(?:[\w=-]*=)?([\u2018-\u201f])")
 
 
-def _read_text(path: str, limit: int) -> bytes:
+def read_text(path: str, limit: int) -> bytes:
     data = read_file(path, limit)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise BadInput(f"{path} is saved as UTF-16. Save it as UTF-8.")
     return data.removeprefix(codecs.BOM_UTF8)
 
 
+def unix_line_ends(script: bytes) -> bytes:
+    if b"\0" in script:  # a script may carry an archive, which must stay as it is
+        return script
+    return script.replace(b"\r\n", b"\n") if b"\n" in script else script.replace(b"\r", b"\n")
+
+
 def read_items(path: str) -> list[bytes]:
-    data = _read_text(path, limits.ITEM_LIST_BYTES)
+    data = read_text(path, limits.ITEM_LIST_BYTES)
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(b"\0")) + 1
         raise BadInput(f"{path}:{line}: there is a NUL byte, so this is not a list of lines in UTF-8.")
@@ -46,15 +52,14 @@ def read_script(path: str, *, before_divider: bool) -> bytes:
     )
     if path != "-" and not os.path.exists(path):
         raise BadInput(stray if before_divider else f"There is no script {path}. To run a command, put -- before it.")
-    script = _read_text(path, limits.COMMAND_BYTES)
+    script = read_text(path, limits.COMMAND_BYTES)
     if before_divider and not script.lstrip().startswith(b"#!"):
         raise BadInput(stray)
     if b"\0" in script[:80]:
         raise BadInput(f"{path} is not a text script. To run a program, put -- before it.")
     if not script.strip():
         raise BadInput(f"{path} is empty.")
-    if b"\0" not in script:  # a script may carry an archive, which must stay as it is
-        script = script.replace(b"\r\n", b"\n") if b"\n" in script else script.replace(b"\r", b"\n")
+    script = unix_line_ends(script)
     if script.lstrip().startswith(b"#!"):
         return script.lstrip()
     if path.lower().endswith((".py", ".r", ".pl", ".rb", ".jl", ".js", ".tcl")):
@@ -72,7 +77,7 @@ def directives(script: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
             if not in_header:
                 say(f"{place}: this #XCE line comes after the first command, so it has no effect.")
                 return
-            yield place, _words(found[1], place)
+            yield place, directive_words(found[1], place, "#XCE", say)
         elif not in_header:
             continue
         elif re.match(r"(?i)#\s*XCE:?\s*--", line):
@@ -84,7 +89,7 @@ def directives(script: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
             say(f"{place}: {found[0]} lines have no effect here. `xce submit` reads only #XCE lines.")
 
 
-def _words(text: str, place: str) -> list[str]:
+def directive_words(text: str, place: str, marker: str, warn: Callable[[str], None]) -> list[str]:
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     lexer.whitespace += "\N{NO-BREAK SPACE}"  # as in a line that was copied from a web page
@@ -95,7 +100,7 @@ def _words(text: str, place: str) -> list[str]:
             word = lexer.get_token()
         except ValueError as error:
             continued = "escaped" in str(error)
-            problem = "a line cannot be continued; start the next with #XCE" if continued else str(error).lower()
+            problem = f"a line cannot be continued; start the next with {marker}" if continued else str(error).lower()
             raise BadInput(f"{place}: {problem}.") from None
         if word is None:
             break
@@ -103,6 +108,6 @@ def _words(text: str, place: str) -> list[str]:
         if found := _TYPOGRAPHIC.match(typed):
             raise BadInput(f"{place}: {found[1] or found[2]} is a word processor's. Type a plain quote or -- instead.")
         if "'" not in typed and (found := re.search(r"(?<!\\)\$(\w+|\{.*?\}|\(.*?\))", typed)):
-            say(f"{place}: {found[0]} is taken as it stands, because nothing in a #XCE line is expanded.")
+            warn(f"{place}: {found[0]} is taken as it stands, because nothing in a {marker} line is expanded.")
         words.append(word)
     return words

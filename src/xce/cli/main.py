@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 from xce import __version__
@@ -27,6 +28,7 @@ JOBS: Commands = {
     "signal": ("control", "send a signal to running jobs"),
     "launch": ("launch", "inside a job, start tasks on its hosts"),
     "modify": ("control", "change a job's options"),
+    "compat": ("compat", "put the commands of LSF and Slurm on PATH"),
 }
 CLUSTER: Commands = {
     "up": ("cluster", "start a personal cluster in the background"),
@@ -75,24 +77,33 @@ def _run_daemon(name: str) -> None:
 
 
 def _exit_with(program: str, groups: dict[str, Commands], argv: list[str], example: str = "") -> None:
+    exit_with(lambda: _dispatch(program, groups, argv, example), _report)
+
+
+def _report(error: XceError) -> int:
+    say(str(error))
+    return error.exit_status
+
+
+def exit_with(command: Callable[[], int], report: Callable[[XceError], int]) -> None:
+    """`report` tells the user of an error, and gives the exit status for it."""
     # Python gives None for one that is closed.
     sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = _dispatch(program, groups, argv, example)
+        status = command()
         sys.stdout.flush()
     except XceError as error:
-        say(str(error))
-        status = error.exit_status
+        status = report(error)
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has seen enough, as with `| head`
         status = 0
     except OSError as error:
-        say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
-        status = 1
+        text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+        status = report(XceError(text))
     sys.exit(status)
 
 

@@ -26,7 +26,7 @@ def submit(prog: str, argv: list[str]) -> None:
         usage="%(prog)s [OPTIONS] -- CMD...\n       %(prog)s [OPTIONS] SCRIPT [ARG...]",
     )
     request = _read_request(parser, argv, scripts=True)
-    job = _send(_connect(), request)
+    job = _send(connect_or_start(), request)
     try:
         os.write(sys.stdout.fileno(), b"%d\n" % job)
     except OSError as error:
@@ -45,7 +45,7 @@ def run(prog: str, argv: list[str]) -> int:
     request = _read_request(parser, argv, scripts=False)
     if request["options"].keys() & {"array", "max_running", "items"}:
         raise BadInput("`xce run` runs one job. For an array, use `xce submit` and then `xce wait`.")
-    connection = _connect()
+    connection = connect_or_start()
     connection.call("Status")  # the wait for a primary can be interrupted; the submission cannot
     attendant = Attendant(connection)
     return attendant.attend(_send(connection, request | {"attached": True}))
@@ -74,16 +74,15 @@ def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> dict[str
     options = job_options.to_request(given)
     options.setdefault("name", parse_text(os.path.basename(name)[:255]))
     options["cwd"] = options.get("cwd") or job_options.here()
-    options["environment"] = _environment() + options["environment"]
-    umask = os.umask(0o077)
+    options["environment"] = own_environment() + options["environment"]
+    return {"options": options, "argv": list(map(os.fsencode, words)), "script": script, **own_settings()}
+
+
+def own_settings() -> dict[str, Any]:
+    """The fields of a submission that a job takes from this process."""
+    os.umask(umask := os.umask(0o077))
     limits = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in CARRIED_LIMITS}
-    return {
-        "options": options,
-        "argv": list(map(os.fsencode, words)),
-        "script": script,
-        "umask": umask,
-        "limits": limits,
-    }
+    return {"umask": umask, "limits": limits}
 
 
 def _check_command(name: str, given: job_options.Given) -> None:
@@ -99,7 +98,7 @@ def _check_command(name: str, given: job_options.Given) -> None:
             say(f"{name} is looked for in PATH. For the file in this folder, write ./{name}.")
 
 
-def _environment() -> list[bytes]:
+def own_environment() -> list[bytes]:
     """As this command was given it: in the C locale, Python adds an LC_CTYPE to os.environ."""
     with open("/proc/self/environ", "rb") as file:
         return [variable for variable in file.read().split(b"\0") if b"=" in variable]
@@ -116,7 +115,7 @@ def _directives(script: bytes, path: str) -> job_options.Given:
     return given
 
 
-def _connect() -> Connection:
+def connect_or_start() -> Connection:
     """Starts a personal cluster if there is none, or if `xce up` looks after it and it is not running."""
     home = Home.find()
     answers = False
