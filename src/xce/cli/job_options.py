@@ -161,9 +161,11 @@ def _output_path(text: str) -> bytes:
     if re.fullmatch(r"-|/dev/(std(in|out|err)|tty|fd/.*)|/proc/self/.*", text):
         raise BadInput(f"'{text}' is a stream of this command, which a job cannot reach. Name a file, or leave it out.")
     # Taken literally, LSF's %J or Slurm's %A would have every job write over the last one's output.
-    for pattern in re.findall("%%|%[0-9]?[A-Za-z]", name):
-        if pattern not in ("%%", "%j", "%a"):
-            raise BadInput(f"there is no pattern {pattern}: %j is the id, %a the index and %% a percent sign.")
+    for pattern in re.findall("%%|%[0-9]*[A-Za-z]", name):
+        if not re.fullmatch("%[%xuN]|%[0-9]{0,2}[ja]", pattern):
+            raise BadInput(
+                f"there is no pattern {pattern}: %j is the id, %a the index, %x the name and %% a percent sign."
+            )
     return path
 
 

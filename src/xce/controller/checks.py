@@ -9,9 +9,10 @@ from msgspec import UNSET, msgpack, structs
 
 from xce.controller import admission
 from xce.controller.core import UserFact
-from xce.model import config_check, facts, limits
+from xce.model import config_check, facts, limits, templates
 from xce.model.conditions import After, AllOf, Condition, Known, simplify
 from xce.model.errors import BadInput, XceError, suggest
+from xce.model.execution import Execution
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.members import Invitation
@@ -43,6 +44,7 @@ _COPIED = (
     "exclusive",
     "retry_mem",
     "requeue_on",
+    "handling",
 )
 _CAPPED = ("queue", "time_limit", "needs", "shared", "hosts", "exclusive")
 _REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
@@ -156,8 +158,11 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
         raise BadInput("There is nothing to run.")
     for argument in request.argv:
         _check_string(argument, "An argument")
+    if request.execution:
+        _check_execution(request.execution, attached=request.attached)
     blobs: Blobs = {}
-    command = _store(blobs, Command(request.argv, request.script, request.limits), "The command", limits.COMMAND_BYTES)
+    given = Command(request.argv, request.script, request.limits, request.execution)
+    command = _store(blobs, given, "The command", limits.COMMAND_BYTES)
     base = JobSpec(
         name="",
         user=caller.user,
@@ -177,6 +182,19 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
     return facts.Submitted(
         request.key, caller.user, spec, hold, waiting_on, blobs, (), None if groups == known else groups
     )
+
+
+def _check_execution(execution: Execution, *, attached: bool) -> None:
+    if execution.console and not attached:
+        raise BadInput("Only an attached job can be interactive.")
+    for text in (execution.input, execution.pre, execution.post):
+        _check_string(text, "The input's path, or the pre or post command,")
+    for name, template in execution.variables.items():
+        _check_string(f"{name}={template}".encode(), f"The variable {name[:80]}")
+        if not (name.isascii() and name.isidentifier()):
+            raise BadInput(f"'{name[:80]}' cannot be a variable's name.")
+        if unknown := templates.unknown_placeholder(template):
+            raise BadInput(f"The variable {name[:80]} asks for {unknown[:80]}, which no host can fill in.")
 
 
 def _modification(records: Records, caller: Caller, request: requests.Modify) -> facts.Modified:
@@ -207,7 +225,7 @@ def _control(records: Records, caller: Caller, request: requests.Control) -> fac
     targets = tuple(facts.Target(job.id, indices) for job, indices in found)
     copies = msgpack.decode(msgpack.encode(ended), type=tuple[Job, ...])
     return facts.Controlled(
-        request.key, caller.user, request.action, targets, request.states, request.signal, copies, blobs
+        request.key, caller.user, request.action, targets, request.states, request.signal, copies, blobs, request.scope
     )
 
 

@@ -197,9 +197,9 @@ class Controller:
                 steer = Steer(run.attempt, stop, run.suspended, time_limit, run.preemption, waits)
                 for host in [only] if only else run.hosts:
                     self.sessions.send(host, steer)
-            case effects.Signalled(run, signal):
+            case effects.Signalled(run, signal, scope):
                 for host in run.hosts:
-                    self.sessions.send(host, daemons.Signal(run.attempt, signal))
+                    self.sessions.send(host, daemons.Signal(run.attempt, signal, scope))
             case effects.Admitted():
                 self.sessions.admit(effect)
             case effects.ConfigChanged():

@@ -54,7 +54,8 @@ class OutputRelay:
         run = self._primary.state.runs[attempt]
         if run.started_at is None:
             return None  # a file of that name would be an old one
-        return _Source(attempt, run.allocation.host, output_paths(run.spec or job.spec, job.id, index))
+        host = run.allocation.host
+        return _Source(attempt, host, output_paths(run.spec or job.spec, job.id, index, host))
 
     async def _ended(self, job: Job, index: int, after: int) -> _Source | None:
         ending = (await self._primary.history.endings([(job.id, index)])).get((job.id, index))

@@ -9,6 +9,7 @@ from xce.model import envelope, version
 from xce.model.attempt import Attempt, Finding, How
 from xce.model.conditions import Condition
 from xce.model.config import Config
+from xce.model.execution import Scope
 from xce.model.host import HostInfo, SessionId
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
@@ -102,6 +103,7 @@ class Controlled(Requested, frozen=True):
     signal: int = 0
     recalled: tuple[Job, ...] = ()  # ended jobs to requeue, in case they have left memory
     blobs: Blobs = {}
+    scope: Scope = "all"  # of the signal
 
 
 class Configured(Requested, frozen=True):

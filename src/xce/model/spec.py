@@ -7,6 +7,8 @@ import re
 from msgspec import Struct
 
 from xce.model.conditions import Condition
+from xce.model.element_ids import element_id
+from xce.model.execution import Execution, Handling
 from xce.model.ranges import Span
 from xce.model.resources import Amounts
 
@@ -24,6 +26,7 @@ class Command(Struct, array_like=True, frozen=True, gc=False):
     argv: tuple[bytes, ...] = ()
     script: bytes | None = None
     limits: dict[str, int] = {}  # the submitter's soft resource limits; -1 is none
+    execution: Execution | None = None
 
 
 class JobSpec(Struct, array_like=True, frozen=True, gc=False):
@@ -56,6 +59,7 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
     exclusive: bool = False
     retry_mem: int = 0  # the percentage of its memory that it gets after a memory kill
     requeue_on: tuple[int, ...] = ()  # exit codes
+    handling: Handling | None = None
 
     @property
     def hashes(self) -> tuple[str, ...]:
@@ -66,14 +70,27 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
         return self.rerun and not self.attached
 
 
-def output_paths(spec: JobSpec, job: int, index: int) -> tuple[bytes, bytes]:
+_PATTERN = re.compile(rb"%([0-9]{0,2})([jaexuN%])")
+
+
+def expand_path(pattern: bytes, spec: JobSpec, job: int, index: int, host: str = "%N") -> bytes:
+    """`host` is the first, once there is one."""
+
+    def value(match: re.Match[bytes]) -> bytes:
+        width, letter = match[1], match[2].decode()
+        if letter in "jae":
+            number = {"j": job, "a": index, "e": element_id(job, None if spec.array is None else index)}[letter]
+            return b"%0*d" % (int(width or 0), number)
+        return {"x": spec.name.replace("\0", ""), "u": spec.user, "N": host, "%": "%"}[letter].encode()
+
+    return os.path.join(spec.cwd, _PATTERN.sub(value, pattern))
+
+
+def output_paths(spec: JobSpec, job: int, index: int, host: str = "%N") -> tuple[bytes, bytes]:
     """Where stdout and stderr go. A relative path, which only an attached job has, lies in its worker's folder."""
-    values = {b"%j": b"%d" % job, b"%a": b"%d" % index, b"%%": b"%"}
-
-    def expand(pattern: bytes) -> bytes:
-        return os.path.join(spec.cwd, re.sub(b"%[ja%]", lambda match: values[match[0]], pattern))
-
+    error = spec.error and expand_path(spec.error, spec, job, index, host)
     if spec.attached and spec.output is None:
-        return b"%d.out" % job, expand(spec.error) if spec.error else b"%d.err" % job
-    output = expand(spec.output or (b"xce-%j.out" if spec.array is None else b"xce-%j_%a.out"))
-    return output, expand(spec.error) if spec.error else output
+        return b"%d.out" % job, error or b"%d.err" % job
+    pattern = spec.output or (b"xce-%j.out" if spec.array is None else b"xce-%j_%a.out")
+    output = expand_path(pattern, spec, job, index, host)
+    return output, error or output

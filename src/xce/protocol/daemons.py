@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from xce.model import limits, version
 from xce.model.attempt import Attempt, Finding, Preemption
 from xce.model.config import Config
+from xce.model.execution import Scope
 from xce.model.facts import Entry, Order
 from xce.model.host import Containment, HostInfo
 from xce.model.resources import Allocation, Amounts
@@ -164,6 +165,7 @@ class Steer(Message, frozen=True):
 class Signal(Message, frozen=True):
     attempt: Attempt
     signal: int
+    scope: Scope = "all"
 
 
 class Acknowledge(Message, frozen=True):

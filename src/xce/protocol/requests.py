@@ -12,6 +12,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from xce.model import limits
 from xce.model.conditions import Want
 from xce.model.config import Config
+from xce.model.execution import Execution, Handling, Scope
 from xce.model.facts import Action, HostAction, QueueAction
 from xce.model.job import JobState
 from xce.model.members import Role
@@ -59,6 +60,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     exclusive: bool | UnsetType = UNSET
     retry_mem: Annotated[int, Meta(ge=0, le=10_000)] | UnsetType = UNSET
     requeue_on: Annotated[tuple[Annotated[int, Meta(ge=1, le=255)], ...], Meta(max_length=255)] | UnsetType = UNSET
+    handling: Handling | UnsetType | None = UNSET
     hold: bool = False
     resources: dict[Text, Amount] = {}  # slots, mem, gpus and gpus:TYPE too
     after: tuple[Dependency, ...] = ()
@@ -83,6 +85,7 @@ class Submit(Write, frozen=True):
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     attached: bool = False
     limits: dict[Text, Annotated[int, Meta(ge=-1, le=2**63 - 1)]] = {}
+    execution: Execution | None = None
 
 
 class Modify(Write, frozen=True):
@@ -95,6 +98,7 @@ class Control(Write, frozen=True):
     jobs: JobRefs
     states: tuple[JobState, ...] = ()
     signal: Annotated[int, Meta(ge=0, le=64)] = 0
+    scope: Scope = "all"
 
 
 class ApplyConfig(Write, frozen=True):

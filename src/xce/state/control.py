@@ -137,7 +137,7 @@ def _signal(order: _Order) -> Result:
     result = hosts_to_act(order.state, order.job, len(runs), runs)
     if result.unreachable:
         return order.refuse(f"cannot be signalled while {result.unreachable[0]} is out of contact")
-    order.out += (Signalled(run, order.fact.signal) for run in runs)
+    order.out += (Signalled(run, order.fact.signal, order.fact.scope) for run in runs)
     order.note(IndexSet.of(run.attempt.index for run in runs), "signalled", f"signal {order.fact.signal} ")
     return result
 

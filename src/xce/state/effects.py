@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from xce.model.attempt import Attempt, Ending, Run
+from xce.model.execution import Scope
 from xce.model.facts import Answer, Preempt, Resume
 from xce.model.host import SessionId
 from xce.model.job import Job
@@ -55,6 +56,7 @@ class Steered(_Effect, frozen=True):
 class Signalled(_Effect, frozen=True):
     run: Run
     signal: int
+    scope: Scope
 
 
 class AttemptEnded(_Effect, frozen=True):

@@ -61,7 +61,7 @@ def time_pause(state: State, run: Run) -> None:
 
 
 def keep_ending(job: Job, run: Run, finding: Finding, out: Effects) -> None:
-    outputs = output_paths(run.spec or job.spec, job.id, run.attempt.index)
+    outputs = output_paths(run.spec or job.spec, job.id, run.attempt.index, run.allocation.host)
     if finding.extra:
         finding = structs.replace(finding, extra=False, spec=None, allocation=None)
     out.append(AttemptEnded(Ending(finding, run.allocation.hosts, outputs)))

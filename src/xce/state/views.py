@@ -93,7 +93,7 @@ class Page:
         spec = run.spec or job.spec
         return {
             **_requests(spec),
-            **_paths(output_paths(spec, job.id, run.attempt.index)),
+            **_paths(output_paths(spec, job.id, run.attempt.index, run.allocation.host)),
             "state": self._state.state_of(run),
             "hosts": run.allocation.hosts,
             "started_at": _time(run.started_at),

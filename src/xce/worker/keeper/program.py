@@ -77,7 +77,7 @@ class Program:
             self._argv[:0] = map(os.fsencode, shlex.split(starter.command))
         self._path = self._argv[0]
         self._third_stream: int | None = None
-        self._outputs = output_paths(spec, launch.attempt.job, launch.attempt.index)
+        self._outputs = output_paths(spec, launch.attempt.job, launch.attempt.index, host)
         ours = (path for path in self._outputs if not os.path.isabs(path))
         self._opened = {path: _open_ours(launch, path, folder, owner, cleanup) for path in ours}
         if owner is None:
@@ -218,7 +218,9 @@ def _open_ours(launch: Launch, name: bytes, folder: Folder, owner: Account | Non
 def _open_output(launch: Launch, path: bytes, cleanup: ExitStack, *, ours: bool = False) -> int:
     spec, attempt = launch.spec, launch.attempt
     # A rerun appends, and so do elements that share one file.
-    shared = spec.array is not None and path in output_paths(spec, attempt.job, attempt.index + 1)
+    shared = spec.array is not None and path in output_paths(
+        spec, attempt.job, attempt.index + 1, launch.allocation.host
+    )
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if shared or attempt.number > 1 else os.O_TRUNC)
     with step("write", path, ours=ours):
         try:
