@@ -7,13 +7,13 @@ from datetime import datetime
 import msgspec
 import pytest
 
-from xce.cli.past import parse_past
 from xce.model.attempt import Attempt
 from xce.model.config import Config
 from xce.model.host import Contact, Host, HostInfo
 from xce.model.past import Site, Stint, Submission
 from xce.model.resources import Allocation, Share
 from xce.model.spec import JobSpec
+from xce.model.units import parse_past
 from xce.sim import usage
 from xce.sim.whatif.recorded import assemble
 from xce.sim.whatif.scenario import scenario

@@ -1,7 +1,6 @@
 """The commands that control jobs. Each returns once its change is committed."""
 
 import re
-import signal as signals
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +11,8 @@ from xce.cli.terminal import count, say
 from xce.client.connection import Connection
 from xce.client.jobs import Ref, batches
 from xce.home import Home
-from xce.model.errors import BadInput, XceError
+from xce.model.errors import XceError
+from xce.model.option_values import parse_signal
 from xce.model.ranges import format_ref
 
 
@@ -63,20 +63,11 @@ def requeue(prog: str, argv: list[str]) -> int:
 
 def signal(prog: str, argv: list[str]) -> int:
     parser = _parser(prog, "Send a signal to every process of running jobs.", "--signal USR1 12\nxce signal USR1 12")
-    parser.add_argument("-s", "--signal", type=checked(_signal_number), required=True, help="a name or a number")
+    parser.add_argument("-s", "--signal", type=checked(parse_signal), required=True, help="a name or a number")
     if argv and re.fullmatch(r"[A-Za-z]\w*|-[A-Z0-9]+", argv[0]):  # USR1, or -USR1 and -10 as for `kill`
         argv = ["--signal", argv[0].removeprefix("-"), *argv[1:]]
     arguments = parser.parse_intermixed_args(argv)
     return _control(Selection.of(arguments), "signal", "Signalled", signal=arguments.signal)
-
-
-def _signal_number(text: str) -> int:
-    names = {name.removeprefix("SIG").lower(): int(number) for name, number in signals.Signals.__members__.items()}
-    numbers = {str(int(number)): int(number) for number in signals.valid_signals()}
-    word = text.lower().removeprefix("sig")
-    if word not in names | numbers:
-        raise BadInput(f"There is no signal '{text}'. Give a name such as TERM or USR1, or a number; see `kill -l`.")
-    return (names | numbers)[word]
 
 
 def modify(prog: str, argv: list[str]) -> int:

@@ -12,6 +12,7 @@ from xce.cli.terminal import say
 from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.errors import BadInput
+from xce.model.option_values import parse_factor, parse_gpus, parse_output_path, parse_path
 from xce.model.ranges import parse_array, parse_jobs
 from xce.model.units import format_time, now_ms, parse_duration, parse_size, parse_time
 
@@ -61,7 +62,7 @@ def add_job_options(parser: Parser) -> None:
     )
     add("--cpus", type=whole(1, 1 << 20), metavar="N", help="slots to take (1)")
     add("--mem", type=checked(parse_size), metavar="SIZE", help="memory to reserve, and the job's limit, such as 4G")
-    add("--gpus", type=checked(_gpus), metavar="[TYPE:]N", help="GPUs to take, such as 2 or a100:2")
+    add("--gpus", type=checked(parse_gpus), metavar="[TYPE:]N", help="GPUs to take, such as 2 or a100:2")
     add("--hosts", type=whole(1, limits.HOSTS_PER_JOB), metavar="N", help="--cpus, --mem and --gpus are on each (1)")
     add("--select", type=checked(parse_text), metavar="EXPR", help="which hosts, such as 'mem >= 64G && os == rhel9'")
     add("--exclusive", action=argparse.BooleanOptionalAction, help="take every slot of its hosts")
@@ -104,7 +105,7 @@ def add_job_options(parser: Parser) -> None:
     add("--retries", type=whole(0, 1_000_000), metavar="N", help="run again after a failure, up to N times")
     add(
         "--retry-mem",
-        type=checked(_factor),
+        type=checked(parse_factor),
         metavar="FACTOR",
         help="a retry after a memory kill gets this much, such as 2",
     )
@@ -114,30 +115,15 @@ def add_job_options(parser: Parser) -> None:
     add("--env", type=checked(_assignment), action="append", metavar="NAME=VALUE", help="set a variable; repeatable")
     add(
         "--output",
-        type=checked(_output_path),
+        type=checked(parse_output_path),
         metavar="PATH",
         help="%%j is the id and %%a the index (xce-%%j.out or xce-%%j_%%a.out)",
     )
-    add("--error", type=checked(_output_path), metavar="PATH", help="without it, stderr joins the output")
+    add("--error", type=checked(parse_output_path), metavar="PATH", help="without it, stderr joins the output")
 
 
 def _dependency(want: str, text: str) -> list[tuple[str, Ref]]:
     return [(want, ref) for ref in parse_jobs(text)]
-
-
-def _gpus(text: str) -> dict[str, int]:
-    match = re.fullmatch(r"(?:([\w.-]+)[:=])?([0-9]{1,6})", text.strip().lower(), re.ASCII)
-    if not match:
-        raise BadInput(f"'{text}' is not a number of GPUs: write it like 2 or a100:2.")
-    return {f"gpus:{match[1]}" if match[1] else "gpus": int(match[2])}
-
-
-def _factor(text: str) -> int:
-    """As a percentage. A factor of 1 turns it off."""
-    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,2})?)x?", text.strip())
-    if not match or not 1 <= float(match[1]) <= 100:
-        raise BadInput(f"'{text}' is not a factor from 1 to 100: write it like 2 or 1.5.")
-    return 0 if float(match[1]) == 1 else round(float(match[1]) * 100)
 
 
 def _codes(text: str) -> list[int]:
@@ -147,31 +133,9 @@ def _codes(text: str) -> list[int]:
     return sorted(set(map(int, words)))
 
 
-def _path(text: str) -> bytes:
-    path = os.fsencode(os.path.expanduser(text))
-    if not 0 < len(path) <= limits.PATH_BYTES:
-        raise BadInput(f"a path must have from 1 to {limits.PATH_BYTES} bytes.")
-    return path
-
-
-def _output_path(text: str) -> bytes:
-    path, name = _path(text), os.path.basename(text)
-    if name in ("", ".", ".."):
-        raise BadInput(f"'{text}' is a folder. Name a file in it, such as {os.path.join(text, 'xce-%j.out')}.")
-    if re.fullmatch(r"-|/dev/(std(in|out|err)|tty|fd/.*)|/proc/self/.*", text):
-        raise BadInput(f"'{text}' is a stream of this command, which a job cannot reach. Name a file, or leave it out.")
-    # Taken literally, LSF's %J or Slurm's %A would have every job write over the last one's output.
-    for pattern in re.findall("%%|%[0-9]*[A-Za-z]", name):
-        if not re.fullmatch("%[%xuN]|%[0-9]{0,2}[ja]", pattern):
-            raise BadInput(
-                f"there is no pattern {pattern}: %j is the id, %a the index, %x the name and %% a percent sign."
-            )
-    return path
-
-
 def _folder(text: str) -> bytes:
-    path = _path(text)
-    return path if os.path.isabs(path) else _path(os.fsdecode(os.path.normpath(os.path.join(here(), path))))
+    path = parse_path(text)
+    return path if os.path.isabs(path) else parse_path(os.fsdecode(os.path.normpath(os.path.join(here(), path))))
 
 
 def _assignment(text: str) -> bytes:

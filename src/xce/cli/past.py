@@ -1,9 +1,8 @@
 """Choosing a period, and fetching what the history has on it."""
 
-import re
 from argparse import Namespace
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 
@@ -13,7 +12,7 @@ from xce.client.connection import Connection
 from xce.model import limits
 from xce.model.errors import BadInput
 from xce.model.past import Period, Stint, Submission
-from xce.model.units import now_ms, parse_duration, parse_time
+from xce.model.units import now_ms, parse_past
 
 FOR_EVER = limits.AMOUNT
 WEEK = 7 * 86_400_000
@@ -23,20 +22,6 @@ def add_period(parser: Parser, default: str) -> None:
     moment = checked(lambda text: parse_past(text, now_ms()))
     parser.add_argument("--since", type=moment, metavar="TIME", help=f"30d ago, 08:00 or 2030-01-31; {default}")
     parser.add_argument("--until", type=moment, metavar="TIME", help="likewise; by default now")
-
-
-def parse_past(text: str, now: int) -> int:
-    """So long ago, the last such time of day, or an ISO date, which is local unless it says otherwise."""
-    word = text.strip().removesuffix("ago").strip()
-    if re.fullmatch("[0-9.]+ ?[a-su-z][0-9a-z. ]*|[0-9]{1,7}", word, re.IGNORECASE):
-        return max(now - parse_duration(word), 0)
-    try:
-        at = parse_time(word, now)
-    except BadInput:
-        raise BadInput(f"'{text}' is not a time: write it like 7d, 22:30, 2030-01-31 or 2030-01-31T22:30.") from None
-    if at > now and re.fullmatch("[0-9:]+:[0-9]+", word):
-        return round((datetime.fromtimestamp(at // 1000) - timedelta(days=1)).timestamp() * 1000)
-    return at
 
 
 def check_period(since: int | None, until: int | None) -> None:

@@ -1,10 +1,6 @@
 """`xce why`."""
 
-import base64
 import json
-from typing import Any
-
-from msgspec import msgpack
 
 from xce.cli.parsing import Parser, checked
 from xce.cli.terminal import printable
@@ -12,31 +8,9 @@ from xce.client.connection import Connection
 from xce.client.jobs import Row, row_name, rows
 from xce.home import Home
 from xce.model.ranges import parse_job
-from xce.model.units import format_time
-from xce.scheduler import decisions, wording
-from xce.scheduler.explanation import Explanation, Reason
+from xce.scheduler import verdict
 
 ROWS_SHOWN = 10
-_KINDS: dict[type, str] = {
-    decisions.Dependency: "dependency",
-    decisions.NotBefore: "begin",
-    decisions.ArrayCap: "array_cap",
-    decisions.QueuePaused: "queue_paused",
-    decisions.WindowClosed: "run_window",
-    decisions.Backlog: "backlog",
-    decisions.Restoring: "restore",
-    decisions.SharedShort: "shared_resources",
-    decisions.HostsShort: "host_resources",
-    decisions.NoOpenHost: "hosts",
-    decisions.FewHosts: "hosts",
-    decisions.LimitReached: "limit",
-    decisions.LimitAwaited: "limit",
-    decisions.Reserved: "reservation",
-    decisions.Promised: "earlier_job",
-    decisions.Behind: "earlier_job",
-    decisions.KeptForSuspended: "suspended_job",
-    decisions.Preempting: "preemption",
-}
 
 
 def why(prog: str, argv: list[str]) -> None:
@@ -46,13 +20,9 @@ def why(prog: str, argv: list[str]) -> None:
     arguments = parser.parse_args(argv)
     connection = Connection(Home.find())
     answer = connection.call("Why", job=arguments.job)
-    counts, packed = answer["counts"], answer["explanation"]
-    found = msgpack.decode(base64.b64decode(packed), type=Explanation) if packed else None
-    problem = answer["problem"]
-    if "PEND" in counts and not problem and not (found and found.reasons):
-        problem = "nothing keeps it back, and it is about to start"
+    counts, found, problem = verdict.unpack(answer)
     if arguments.json:
-        print(json.dumps(_as_json(arguments.job[0], counts, found, problem), indent=2))
+        print(json.dumps(verdict.as_json(arguments.job[0], counts, found, problem), indent=2))
         return
     for state in counts:
         for shown, row in enumerate(rows(connection, [arguments.job], (state,), each=False)):
@@ -60,7 +30,7 @@ def why(prog: str, argv: list[str]) -> None:
                 break
             print(printable(_headline(row, counts[state] if state != "SUSP" else 1)))
         if state == "PEND":
-            for line in [*[problem] * bool(problem), *(wording.lines(found) if found else ())]:
+            for line in verdict.lines(found, problem):
                 print(f"  {printable(line)}")
 
 
@@ -75,37 +45,3 @@ def _headline(row: Row, elements: int) -> str:
         return f"{subject} is HELD, until `xce release {row['id']}`."
     where = f" on {', '.join(row['hosts'])}" if row["hosts"] else ""
     return f"{subject} is {state}{where}{f': {detail}' if (detail := row['detail']) else ''}."
-
-
-def _as_json(job: int, counts: dict[str, int], found: Explanation | None, problem: str | None) -> dict[str, Any]:
-    obstacles = [_obstacle(found, reason) for reason in found.reasons] if found else []
-    if problem:
-        obstacles.append({"kind": "scheduler", "detail": problem, "shortages": [], "holders": []})
-    remedy = found and found.remedy
-    return {
-        "id": job,
-        "states": counts,
-        "obstacles": obstacles,
-        "place": found and found.place,
-        "estimated_start": format_time(found.starts) if found and found.starts is not None else None,
-        "remedy": {"options": wording.options(found.spec, remedy.spec), "hosts": remedy.hosts}
-        if found and remedy
-        else None,
-    }
-
-
-def _obstacle(found: Explanation, reason: Reason) -> dict[str, Any]:
-    shortages: tuple[decisions.Shortage, ...] = getattr(reason.obstacle, "shortages", ())
-    return {
-        "kind": _KINDS[type(reason.obstacle)],
-        "detail": wording.reason(found, reason),
-        "shortages": [
-            {"resource": each.resource, "need": each.need, "free": max(each.total - each.used, 0), "total": each.total}
-            for each in shortages
-        ],
-        "holders": [
-            {"id": each.job, "user": each.user, "resource": each.resource, "amount": each.amount}
-            for each in reason.holdings
-            if each.job is not None
-        ],
-    }

@@ -25,7 +25,7 @@ from xce.home import Daemon, Home, remove_files
 from xce.model import config_file, limits
 from xce.model.address import format_address
 from xce.model.facts import Configured
-from xce.net import gateway, listen, tls, vitals
+from xce.net import gateway, listen, ports, tls, vitals
 from xce.net.dial import Dialer
 from xce.net.link import Link
 from xce.net.runtime import race
@@ -69,7 +69,7 @@ class ControllerDaemon:
         self._served: set[asyncio.Task[Any]] = set()  # the conversations that end with the term
 
     async def run(self) -> None:
-        daemons = listen.bind(self._host, self._port)
+        daemons = ports.bind(self._host, self._port)
         address = format_address(self._host, daemons.getsockname()[1])
         with daemons, self._home.registered("controller", address) as registration:
             local = listen.bind_local(self._home, registration)

@@ -93,6 +93,22 @@ def parse_time(text: str, now: int) -> int:
         raise BadInput(f"'{text}' is not a time: write it like +10m, 22:30 or 2030-01-31T22:30.") from None
 
 
+def parse_past(text: str, now: int) -> int:
+    """So long ago, the last such time of day, or an ISO date, which is local unless it says otherwise."""
+    from datetime import datetime, timedelta
+
+    word = text.strip().removesuffix("ago").strip()
+    if re.fullmatch("[0-9.]+ ?[a-su-z][0-9a-z. ]*|[0-9]{1,7}", word, re.IGNORECASE):
+        return max(now - parse_duration(word), 0)
+    try:
+        at = parse_time(word, now)
+    except BadInput:
+        raise BadInput(f"'{text}' is not a time: write it like 7d, 22:30, 2030-01-31 or 2030-01-31T22:30.") from None
+    if at > now and re.fullmatch("[0-9:]+:[0-9]+", word):
+        return round((datetime.fromtimestamp(at // 1000) - timedelta(days=1)).timestamp() * 1000)
+    return at
+
+
 def format_time(milliseconds: int) -> str:
     """RFC 3339, in UTC."""
     whole, fraction = divmod(milliseconds, 1000)

@@ -11,9 +11,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from xce.home import Daemon, Home, short_path
-from xce.model.address import format_address
-from xce.model.errors import XceError
 from xce.net.link import Link
+from xce.net.ports import BACKLOG
 from xce.protocol.daemons import Vouch
 from xce.protocol.framing import ProtocolError
 
@@ -22,16 +21,6 @@ log = logging.getLogger(__name__)
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[Any, Any, None]]
 
 HANDSHAKE_WITHIN = 10
-_BACKLOG = 4096
-
-
-def bind(host: str, port: int) -> socket.socket:
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise XceError(f"Cannot listen on {format_address(host, port)}: {cause}.") from None
 
 
 def bind_local(home: Home, daemon: Daemon) -> socket.socket:
@@ -39,7 +28,7 @@ def bind_local(home: Home, daemon: Daemon) -> socket.socket:
     with short_path(home.socket_name(daemon)) as path:
         listener.bind(path)
         os.chmod(path, 0o600 if home.cluster().personal else 0o666)
-    listener.listen(_BACKLOG)
+    listener.listen(BACKLOG)
     return listener
 
 
