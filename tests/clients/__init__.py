@@ -1,0 +1,1 @@
+"""Real workflow tools, unpatched, against the commands of LSF and Slurm."""
