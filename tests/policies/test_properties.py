@@ -15,6 +15,7 @@ from xce.model.policies import Branch, FairShare, Group, Limit, Reservation
 from xce.scheduler.core import Memory, Scheduler
 from xce.scheduler.explanation import explain
 from xce.scheduler.forecast import forecast
+from xce.scheduler.line import Line
 from xce.scheduler.picker import Demand
 from xce.scheduler.policies import backfill, preemption
 
@@ -324,3 +325,21 @@ def test_a_suspended_job_resumes_on_a_host_that_has_shrunk_below_it(tmp_path):
     cluster.round()
     run = cluster.scheduler.state.runs[order.attempt]
     assert (run.preemptions, run.preemption, run.yielded) == (1, None, False)
+
+
+@pytest.mark.parametrize("settings", [{}, {"fair_share": FairShare()}, {"policy": "fcfs"}], ids=str)
+def test_sleeping_shapes_change_no_start(monkeypatch, settings):
+    queues = {"normal": Queue(default=True), "same": Queue(), "high": Queue(priority=90)}
+
+    def starts(seed):
+        rng = Random(seed)
+        hosts, jobs = random_hosts(rng), random_jobs(rng, list(queues))
+        simulate(hosts, jobs, queues=queues, shared_resources={"vcs": rng.choice((2, 4))}, **settings)
+        return [(job.starts, job.allocation) for job in jobs]
+
+    slept, put_to_sleep = [], Line.put_to_sleep
+    monkeypatch.setattr(Line, "put_to_sleep", lambda *arguments: slept.append(put_to_sleep(*arguments)))
+    with_sleep = [starts(seed) for seed in range(40)]
+    assert len(slept) > 100
+    monkeypatch.setattr(Line, "put_to_sleep", lambda *_: None)
+    assert [starts(seed) for seed in range(40)] == with_sleep

@@ -1,7 +1,8 @@
 """Where a job goes. And, by the same tests, why it goes nowhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 
 from xce.model.resources import GPUS, Allocation, Amounts, Share, fits
 from xce.model.spec import JobSpec
@@ -20,7 +21,7 @@ from xce.scheduler.decisions import (
     shortages,
 )
 from xce.scheduler.occupancy import Occupancy
-from xce.scheduler.open_hosts import Hosts, OpenHosts
+from xce.scheduler.open_hosts import COMPARED, Hosts, OpenHosts
 from xce.scheduler.policies import gpus, limits, reservations, resumption
 from xce.scheduler.policies.backfill import Promise
 from xce.scheduler.policies.placement import need_on
@@ -35,7 +36,17 @@ class Allocator:
     def __init__(self, hosts: OpenHosts, shared_capacity: Amounts, occupancy: Occupancy, now: int) -> None:
         self.hosts, self.shared_capacity, self.occupancy, self.now = hosts, shared_capacity, occupancy, now
         self.claims = _NO_CLAIMS
+        self.thorough = False  # whether to look at every host for the nearest
         self._books = occupancy.books
+
+    def most_now(self, resource: str, *, shared: bool) -> int:
+        """No job that needs more than this can be placed."""
+        if shared:
+            return self.shared_capacity.get(resource, 0) - self._books.shared.get(resource, 0)
+        return self.occupancy.free.most_of(resource)
+
+    def most_ever(self, resource: str, *, shared: bool) -> int:
+        return (self.shared_capacity if shared else self.hosts.largest).get(resource, 0)
 
     def ends(self, spec: JobSpec) -> int | None:
         return None if spec.time_limit is None else self.now + spec.time_limit
@@ -61,15 +72,13 @@ class Allocator:
         return None if terms.caps and self.breach(terms, allocation) else allocation
 
     def _share(self, spec: JobSpec, host: str) -> Share | None:
-        need = need_on(spec, self.hosts.capacity[host])
-        if not self._fits(need, host):
+        capacity = self.hosts.capacity[host]
+        need = need_on(spec, capacity)
+        if not fits(need, capacity, self._books.hosts.get(host, {})):
             return None
         if GPUS in need:
             return gpus.assign(host, need, self.hosts.known[host].info.gpus, self.occupancy.devices.get(host, ()))
         return Share(host, need)
-
-    def _fits(self, need: Amounts, host: str) -> bool:
-        return fits(need, self.hosts.capacity[host], self._books.hosts.get(host, {}))
 
     def breach(self, terms: Terms, allocation: Allocation) -> Veto | None:
         return next(limits.breaches(terms.caps, allocation, self.occupancy.tallies), None)
@@ -111,17 +120,23 @@ class Allocator:
             if len(clear) < spec.hosts:
                 clear = [host for host, veto in vetoes.items() if isinstance(veto, KeptForSuspended | None)]
             hosts = {host: hosts[host] for host in clear}
-        return hosts if len(hosts) >= spec.hosts and fits(spec.shared, self.shared_capacity, {}) else None
+        enough = len(hosts) >= spec.hosts and (not spec.shared or fits(spec.shared, self.shared_capacity, {}))
+        return hosts if enough else None
 
     def _vetoes_on(self, hosts: Hosts, spec: JobSpec, terms: Terms) -> dict[str, Veto | None]:
         return {host: self.veto(spec, terms, Share(host, need_on(spec, its)), ()) for host, its in hosts.items()}
 
     def obstacles(self, spec: JobSpec, terms: Terms, promises: Sequence[Promise]) -> Iterator[Obstacle]:
-        """All that `place` would refuse the job for."""
+        """All that `place` would refuse the job for. What it lacks comes first, whatever was promised."""
         if short := shortages(spec.shared, self.shared_capacity, self._books.shared):
             yield SharedShort(short)
-        elif spec.shared and (veto := self.shared_veto(spec, terms, promises)):
+        on_hosts = list(self._obstacles_on_hosts(spec, terms, promises))
+        yield from (each for each in on_hosts if not isinstance(each, Veto))
+        if spec.shared and not short and (veto := self.shared_veto(spec, terms, promises)):
             yield veto
+        yield from (each for each in on_hosts if isinstance(each, Veto))
+
+    def _obstacles_on_hosts(self, spec: JobSpec, terms: Terms, promises: Sequence[Promise]) -> Iterator[Obstacle]:
         serving, allowed = self.hosts.serving(spec), self.hosts.allowed(spec)
         if not serving:
             yield NoOpenHost(len(self.hosts.known))
@@ -129,25 +144,40 @@ class Allocator:
         if len(allowed) < spec.hosts:
             yield FewHosts(spec.hosts, len(allowed), len(serving))
             return
-        hosts = (host for host in self.occupancy.free.hosts_with(spec) if host in allowed)
-        shares = [share for host in hosts if (share := self._share(spec, host))]
-        vetoes = [self.veto(spec, terms, share, promises) for share in shares]
-        good = [share for share, veto in zip(shares, vetoes, strict=True) if veto is None]
-        if len(good) >= spec.hosts:
-            if breach := self.breach(terms, Allocation(tuple(good[: spec.hosts]), spec.shared)):
-                yield breach
-            return
-        if len(shares) < spec.hosts:
-            fitting = {share.host for share in shares}
-            others = (host for host in allowed if host not in fitting)
+        fitting, good, vetoes = set[str](), list[Share](), list[Veto]()
+        for share in self._shares(spec, allowed):
+            fitting.add(share.host)
+            if veto := self.veto(spec, terms, share, promises):
+                vetoes.append(veto)
+                continue
+            good.append(share)
+            if len(good) == spec.hosts:
+                if breach := self.breach(terms, Allocation(tuple(good), spec.shared)):
+                    yield breach
+                return
+        if len(fitting) < spec.hosts:
+            others = (host for host in self._candidates(spec, allowed) if host not in fitting)
             nearest = min(others, key=lambda host: distance(self._shortages(spec, host)))
-            yield HostsShort(len(allowed), nearest, self._shortages(spec, nearest), spec.hosts, len(shares))
+            yield HostsShort(len(allowed), nearest, self._shortages(spec, nearest), spec.hosts, len(fitting))
             if terms.kept_from or terms.caps:  # room alone may not be enough
                 local = replace(terms, caps=tuple(cap for cap in terms.caps if cap.local))
                 lasting = self._vetoes_on(self.hosts.large_enough(spec), spec, local).values()
-                barred = [veto for veto in lasting if not isinstance(veto, KeptForSuspended | None)]
+                barred = [veto for veto in lasting if veto and not isinstance(veto, KeptForSuspended)]
                 vetoes += barred if len(lasting) - len(barred) < spec.hosts else ()
-        yield from {type(veto): veto for veto in reversed(vetoes) if veto}.values()
+        yield from {type(veto): veto for veto in reversed(vetoes)}.values()
+
+    def _shares(self, spec: JobSpec, allowed: Hosts) -> Iterator[Share]:
+        return filter(
+            None, (self._share(spec, host) for host in self.occupancy.free.hosts_with(spec) if host in allowed)
+        )
+
+    def _candidates(self, spec: JobSpec, allowed: Hosts) -> Iterable[str]:
+        """Where to look for the host that a job is nearest to fitting on."""
+        enough = COMPARED + spec.hosts
+        if self.thorough or len(allowed) <= enough:
+            return allowed
+        emptiest = (host for host in self.occupancy.free.emptiest(COMPARED) if host in allowed)
+        return chain(islice(self.hosts.large_enough(spec), COMPARED), emptiest, islice(allowed, spec.hosts))
 
     def stands(self, spec: JobSpec, said: Lack) -> bool:
         """Whether what was said of a job that cannot be placed is still so. Unlike `obstacles`, it ranks no hosts."""
@@ -157,8 +187,7 @@ class Allocator:
             capacity, used = self.shared_capacity, self._books.shared
         else:
             allowed = self.hosts.allowed(spec)
-            hosts = (host for host in self.occupancy.free.hosts_with(spec) if host in allowed)
-            if said.nearest not in allowed or sum(bool(self._share(spec, host)) for host in hosts) >= spec.hosts:
+            if said.nearest not in allowed or len([*islice(self._shares(spec, allowed), spec.hosts)]) == spec.hosts:
                 return False
             capacity, used = allowed[said.nearest], self._books.hosts.get(said.nearest, {})
         return not any(fits({each.resource: each.need}, capacity, used) for each in said.shortages)

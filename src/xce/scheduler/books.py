@@ -24,7 +24,8 @@ class Books:
             charge(total, share.amounts, sign)
             if not total:
                 del self.hosts[share.host]
-        charge(self.shared, allocation.shared, sign)
+        if allocation.shared:
+            charge(self.shared, allocation.shared, sign)
 
 
 def _larger(reserved: Allocation, used: Amounts) -> Allocation:

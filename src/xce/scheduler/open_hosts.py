@@ -11,6 +11,8 @@ from xce.model.spec import JobSpec
 
 Hosts = dict[str, Amounts]  # the capacity of each, in order of name
 
+COMPARED = 24  # hosts that a round looks at to find the nearest, so that its cost does not grow with the cluster
+
 _REMEMBERED = 10_000
 
 
@@ -22,6 +24,10 @@ class OpenHosts:
         }
         self._owners = {known[name].info.only_uid for name in self.capacity}
         self._found: dict[Hashable, Hosts] = {}
+        self._kinds = list({tuple(its.items()): its for its in self.capacity.values()}.values())
+        self.largest: Amounts = {}  # of each resource, on one host
+        for name, amount in (each for its in self._kinds for each in its.items()):
+            self.largest[name] = max(amount, self.largest.get(name, 0))
 
     def serving(self, spec: JobSpec) -> Hosts:
         """A worker without root takes only its own user's jobs."""
@@ -49,9 +55,17 @@ class OpenHosts:
         """Those of `allowed` that would fit it if they were empty."""
         key = self._owner(spec), spec.queue, spec.select, *spec.needs.items()
         if key not in self._found:
-            allowed = self.allowed(spec)
-            hosts = {name: its for name, its in allowed.items() if fits(spec.needs, its, {})}
-            self._keep(key, allowed if len(hosts) == len(allowed) else hosts)
+            self._keep(key, self._of_fitting_kinds(spec))
+        return self._found[key]
+
+    def _of_fitting_kinds(self, spec: JobSpec) -> Hosts:
+        """A farm has few kinds of host and many sizes of job, so most sizes share an answer."""
+        kinds = tuple(fits(spec.needs, its, {}) for its in self._kinds)
+        key = kinds, self._owner(spec), spec.queue, spec.select
+        if all(kinds):
+            return self.allowed(spec)
+        if key not in self._found:
+            self._keep(key, {name: its for name, its in self.allowed(spec).items() if fits(spec.needs, its, {})})
         return self._found[key]
 
     def _owner(self, spec: JobSpec) -> int | None:

@@ -6,18 +6,23 @@ so a round costs what it places, not what is queued.
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, islice
+from operator import itemgetter
+
+from msgspec import msgpack
 
 from xce.model.resources import SLOTS
 from xce.model.spec import JobSpec
+from xce.scheduler.line import Line, Row, Sleepers
 from xce.scheduler.policies import fair_share
 from xce.scheduler.terms import Rules, Terms
 
 Rank = tuple[int, int]
 Place = tuple[int, int, int]  # a rank, and which of its job's demands
+
+_encode = msgpack.Encoder().encode
 
 
 def rank(job: int, spec: JobSpec) -> Rank:
@@ -39,11 +44,13 @@ class Demand:
 
 @dataclass(slots=True, eq=False)
 class Shape:
-    key: Hashable
+    key: bytes
     spec: JobSpec
     slots: int
     terms: Terms
-    line: "Line"
+    line: Line
+    only_needs_room: bool  # it is under no limit, and preempts nobody
+    row: Row  # the one of its line that it is in
     waiting: list[tuple[int, int, int, int, Demand]] = field(default_factory=list)  # a heap; see `Picker.withdraw`
     size: int = 0
 
@@ -57,50 +64,37 @@ class Shape:
         return ((place, demand) for demand, place in live.items())
 
 
-Line = list[tuple[int, int, int, Shape]]  # sorted by the place of each shape's first
-
-
-def _walk(blocked: Container[Shape], line: Line) -> Iterator[Shape]:
-    place = 0
-    while place < len(line):
-        shape = line[place][3]
-        yield shape
-        if shape in blocked:
-            place += 1
-
-
 class Picker:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self.shapes: dict[Hashable, Shape] = {}
+        self.shapes: dict[bytes, Shape] = {}
         priorities = sorted({queue.priority for queue in rules.config.queues.values()}, reverse=True)
         self.tiers: dict[int, dict[fair_share.Path, Line]] = {priority: {} for priority in priorities}
         self._offers = 0
+        self._widths: dict[int, int] = {}  # how many shapes need each number of slots
+
+    def narrowest(self) -> int:
+        return min(self._widths)
 
     def offer(self, demand: Demand, *, alone: bool = False) -> None:
         """With `alone`, it gets a turn of its own even if an earlier job of its shape is blocked."""
         spec = demand.spec
         who = spec.queue, spec.uid, spec.user, spec.project, alone
-        key = (
-            who,
-            spec.time_limit,
-            spec.hosts,
-            spec.select,
-            spec.exclusive,
-            *spec.needs.items(),
-            0,
-            *spec.shared.items(),
-        )
+        key = _encode((who, spec.time_limit, spec.hosts, spec.select, spec.exclusive, spec.needs, spec.shared))
         shape = self.shapes.get(key)
         if shape is None:
             terms = self._rules.terms(spec)
-            line = self.tiers[terms.queue.priority].setdefault(terms.path, [])
-            shape = self.shapes[key] = Shape(key, spec, spec.needs.get(SLOTS, 0), terms, line)
+            lines = self.tiers[terms.queue.priority]
+            line = lines.get(terms.path) or lines.setdefault(terms.path, Line())
+            plain = not (terms.caps or terms.queue.preempts)
+            shape = self.shapes[key] = Shape(key, spec, spec.needs.get(SLOTS, 0), terms, line, plain, line.awake)
+            self._widths[shape.slots] = self._widths.get(shape.slots, 0) + 1
         self._offers += 1
-        entry = *rank(demand.job, spec), demand.memory, self._offers, demand
+        urgency, age = rank(demand.job, spec)
+        entry = urgency, age, demand.memory, self._offers, demand
         if not shape.waiting or entry < shape.waiting[0]:
             self._leave_line(shape)
-            insort(shape.line, (*entry[:3], shape))
+            insort(shape.row, (urgency, age, demand.memory, shape))
         heapq.heappush(shape.waiting, entry)
         demand.shape = shape
         shape.size += 1
@@ -117,27 +111,38 @@ class Picker:
             while waiting and waiting[0][-1].shape is not shape:
                 heapq.heappop(waiting)
             if waiting:
-                insort(shape.line, (*waiting[0][:3], shape))
+                insort(shape.row, (*waiting[0][:3], shape))
                 return
             del self.shapes[shape.key]
-            if not shape.line:
+            if others := self._widths.pop(shape.slots) - 1:
+                self._widths[shape.slots] = others
+            line = shape.line
+            if shape.row is not line.awake:
+                line.tidy()
+            if not (line.awake or line.asleep):
                 del self.tiers[shape.terms.queue.priority][shape.terms.path]
         elif len(waiting) > 2 * shape.size + 16:
             waiting[:] = sorted(entry for entry in waiting if entry[-1].shape is shape)
 
     def _leave_line(self, shape: Shape) -> None:
         if shape.waiting:
-            del shape.line[bisect_left(shape.line, shape.waiting[0][:3])]
+            del shape.row[bisect_left(shape.row, shape.waiting[0][:3])]
 
-    def turns(self, blocked: Container[Shape], standings: fair_share.Standings | None) -> Iterator[Shape]:
+    def turns(
+        self, blocked: Container[Shape], sleeps_on: Callable[[Sleepers], bool], standings: fair_share.Standings | None
+    ) -> Iterator[Shape]:
         """A shape has another turn, in its first job's place, until the caller puts it in `blocked`."""
-        tiers = [lines for lines in self.tiers.values() if lines]
-        if standings is None:
-            return chain.from_iterable([_walk(blocked, lines[()]) for lines in tiers])
-        walk = partial(_walk, blocked)
-        return chain.from_iterable(fair_share.interleave(dict(lines), walk, standings) for lines in tiers)
+        walks = []
+        for lines in self.tiers.values():
+            if lines and standings is None:
+                walks.append(lines[()].walk(blocked, sleeps_on))
+            elif lines and standings:
+                each = {path: (line.head(), line.walk(blocked, sleeps_on)) for path, line in lines.items()}
+                walks.append(fair_share.interleave(each, blocked, standings))
+        return chain(*walks)
 
     def first_shapes(self, count: int) -> list[Shape]:
         """Fair share aside."""
-        merged = chain.from_iterable(heapq.merge(*lines.values()) for lines in self.tiers.values())
+        tiers = ([row for line in lines.values() for row in line.rows()] for lines in self.tiers.values())
+        merged = chain.from_iterable(heapq.merge(*heapq.nsmallest(count, rows, key=itemgetter(0))) for rows in tiers)
         return [entry[-1] for entry in islice(merged, count)]

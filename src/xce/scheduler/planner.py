@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from xce.model.accounts import Accounts
 from xce.model.config import Config
 from xce.model.host import Host
+from xce.model.limits import AMOUNT
 from xce.scheduler.occupancy import Occupancy
 from xce.scheduler.open_hosts import OpenHosts
 from xce.scheduler.picker import Picker
@@ -39,6 +40,14 @@ class Planner:
             self._outlook = OpenHosts(self.config, self.known_hosts, closed.hosts), closed
             self.occupancy.open(self._outlook[0].capacity)
         return self._outlook
+
+    def has_slots_for_any(self, now: int) -> bool:
+        """If not, a round would start nothing."""
+        if not self.picker.shapes:
+            return False
+        self.open_at(now)
+        most = self.occupancy.free.most if self.lowest_preempting is None else AMOUNT
+        return self.picker.narrowest() <= most
 
     def next_change(self, now: int) -> int | None:
         """When the clock alone next changes what may run."""

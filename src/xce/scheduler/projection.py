@@ -87,7 +87,7 @@ class Projection:
     def round(self, now: int) -> list[Life]:
         """Returns the attempts that it starts."""
         started: list[Life] = []
-        if not self.planner.picker.shapes and not self._occupancy.yielded and not self._has_windows:
+        if not (self._occupancy.yielded or self._has_windows or self.planner.has_slots_for_any(now)):
             return started
         with Round(self.planner, self.shared_capacity, now) as this_round:
             for move in this_round.moves():

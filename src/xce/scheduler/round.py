@@ -11,6 +11,7 @@ from xce.model.resources import SLOTS, Allocation, Amounts, Share, charge, fits,
 from xce.model.spec import JobSpec
 from xce.scheduler.allocator import Allocator
 from xce.scheduler.decisions import Behind, LimitAwaited, LimitReached, Obstacle, Preempting, Stoppage, WindowClosed
+from xce.scheduler.line import Sleepers, Want
 from xce.scheduler.occupancy import Holder
 from xce.scheduler.open_hosts import Hosts
 from xce.scheduler.picker import Demand, Shape
@@ -65,6 +66,7 @@ class Round:
         self._widest, self._promised_in = AMOUNT, 0
         self._kept: list[tuple[Attempt, Demand]] = []
         self._suspended: list[Holder] = []
+        self._drowsy: list[tuple[Shape, Want, int]] = []
         if planner.occupancy.yielded:
             self._suspended = resumption.in_order(planner.occupancy, planner.config, self._closed)
             self.allocator.claims = resumption.Claims(self._suspended)
@@ -75,6 +77,9 @@ class Round:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for shape, want, amount in self._drowsy:
+            if shape.size:
+                shape.line.put_to_sleep(shape, want, amount)
         for attempt, demand in self._kept:
             self._occupancy.remove(attempt)
             demand.count += 1
@@ -92,6 +97,7 @@ class Round:
 
     def survey(self, until: Demand) -> None:
         """Takes the turns ahead of a demand that was offered `alone`, and changes nothing for longer than the round."""
+        self.allocator.thorough = True
         for move in self._turns(until):
             if isinstance(move, Start):
                 self._keep(move.demand, move.allocation)
@@ -105,32 +111,32 @@ class Round:
 
     def _turns(self, until: Demand | None = None) -> Iterator[Start | Evict]:
         planner, blocked, firsts = self._planner, self.blocked, self._firsts
-        lowest, most_free = planner.lowest_preempting, self._occupancy.free.most()
+        lowest, most_free = planner.lowest_preempting, self._occupancy.free.most
         if until is None and not most_free and lowest is None:
             return
-        for shape in planner.picker.turns(blocked, planner.standings):
-            terms = shape.terms
+        sleeps_on = self._sleeps_on if until is None else lambda _: False  # a survey counts who is ahead
+        for shape in planner.picker.turns(blocked, sleeps_on, planner.standings):
             if until is not None:
                 if shape is until.shape:
                     return
-            elif not most_free and (lowest is None or terms.queue.priority < lowest):
+            elif not most_free and (lowest is None or shape.terms.queue.priority < lowest):
                 return
             too_wide = shape.slots > most_free or (
                 shape.slots > self._widest and (shape.spec.time_limit or AMOUNT) > self._promised_in
             )
-            if too_wide and shape.spec.queue in firsts and not (terms.caps or terms.queue.preempts):
+            if too_wide and shape.only_needs_room and shape.spec.queue in firsts:
                 blocked[shape] = len(firsts)
                 continue
-            demand = shape.first
+            demand, terms = shape.first, shape.terms
             if self._may_try(demand, terms) and not (firsts and planner.config.policy == "fcfs"):
                 if shape.slots <= most_free and (allocation := self.place(demand.spec, terms, demand.shuns)):
                     self._take(demand, allocation)
                     yield Start(demand, allocation)
-                    most_free = self._occupancy.free.most()
+                    most_free = self._occupancy.free.most
                     continue
                 if terms.queue.preempts and (room := self._make_room(demand, terms)):
                     yield from self._evict_for(demand, *room, survey=until is not None)
-                    most_free = self._occupancy.free.most()
+                    most_free = self._occupancy.free.most
                     continue
                 blocked[shape] = len(firsts)
                 if demand.spec.queue not in firsts and (hosts := self.allocator.prospects(demand.spec, terms)):
@@ -139,8 +145,26 @@ class Round:
                     self._set_aside.append((demand.job, {tally: amounts for _, tally, amounts in counted}))
                     if planner.config.policy == "fcfs" and until is None:
                         return
+                elif shape.only_needs_room:
+                    self._let_sleep(shape)
             else:
                 blocked[shape] = len(firsts)
+
+    def _let_sleep(self, shape: Shape) -> None:
+        """Slots come free too often to be worth sleeping on."""
+        spec = shape.spec
+        for shared, needs in (True, spec.shared), (False, spec.needs):
+            for name, amount in needs.items():
+                hopeless = amount > self.allocator.most_ever(name, shared=shared)
+                if hopeless or (name != SLOTS and amount > self.allocator.most_now(name, shared=shared)):
+                    self._drowsy.append((shape, Want(spec.queue, name, shared, hopeless), amount))
+                    return
+
+    def _sleeps_on(self, sleepers: Sleepers) -> bool:
+        """Whether none of them could start, or be the first of its queue to wait."""
+        queue, name, shared, _ = sleepers.want
+        most = self.allocator.most_now if queue in self._firsts else self.allocator.most_ever
+        return sleepers.least > most(name, shared=shared)
 
     def _may_try(self, demand: Demand, terms: Terms) -> bool:
         """Under a limit jobs keep their order, or a stream of small ones would starve a large one."""
@@ -187,18 +211,23 @@ class Round:
 
     def promises(self, firsts: int | None = None) -> list[backfill.Promise]:
         """Those made to the first waiting jobs of that many queues, or of all so far."""
-        for demand, terms, prospects in list(self._firsts.values())[len(self._promises) : firsts]:
-            spec, allocator = demand.spec, self.allocator
-            hosts, shared = backfill.left_by(filter(None, self._promises), prospects, allocator.shared_capacity)
-            promise = None
-            if len(hosts) >= spec.hosts and fits(spec.shared, shared, {}):
-                reach = preemption.within_reach(self._planner.config, self._occupancy, terms)
-                promise = backfill.promise(demand.job, spec, hosts, shared, self._occupancy, allocator.now, reach)
-                if self._occupancy.free.only_on(promise.room):
-                    self._widest = max(room.get(SLOTS, 0) for room in promise.room.values())
-                    self._promised_in = AMOUNT - 1 if promise.at is None else promise.at - allocator.now
-            self._promises.append(promise)
-        return [promise for promise in self._promises[:firsts] if promise]
+        if len(self._promises) < len(self._firsts):
+            for first in list(self._firsts.values())[len(self._promises) : firsts]:
+                self._promises.append(self._promise(*first))
+        return [*filter(None, self._promises[:firsts])]
+
+    def _promise(self, demand: Demand, terms: Terms, hosts: Hosts) -> backfill.Promise | None:
+        spec, occupancy, now, shared = demand.spec, self._occupancy, self.allocator.now, self.allocator.shared_capacity
+        if self._promises:
+            hosts, shared = backfill.left_by(filter(None, self._promises), hosts, shared)
+            if len(hosts) < spec.hosts or not fits(spec.shared, shared, {}):
+                return None
+        reach = preemption.within_reach(self._planner.config, occupancy, terms) if terms.queue.preempts else {}
+        promise = backfill.promise(demand.job, spec, hosts, shared, occupancy, now, reach)
+        if occupancy.free.only_on(promise.room):
+            self._widest = max([room.get(SLOTS, 0) for room in promise.room.values()])
+            self._promised_in = AMOUNT - 1 if promise.at is None else promise.at - now
+        return promise
 
     def place(self, spec: JobSpec, terms: Terms, shuns: tuple[str, ...] = ()) -> Allocation | None:
         return self.allocator.place(spec, terms, self.promises() if self._firsts else (), shuns)
@@ -270,7 +299,7 @@ class Round:
         gates = list(self._gates(job, spec, terms, ahead))
         behind = [gate for gate in gates if isinstance(gate, Behind)]
         yield from (gate for gate in gates if gate not in behind)
-        promises = [] if behind or not self._occupancy.free.most() else self.promises(ahead)
+        promises = [] if behind or not self._occupancy.free.most else self.promises(ahead)
         yield from (each for each in self.allocator.obstacles(spec, terms, promises) if each not in gates)
         yield from behind
 

@@ -7,13 +7,14 @@ with a limit may pass, and others may take nothing that the promised job lacks.
 import heapq
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from xce.model.attempt import Attempt
-from xce.model.resources import Allocation, Amounts, charge, fits
+from xce.model.resources import Allocation, Amounts, charge
 from xce.model.spec import JobSpec
-from xce.scheduler.decisions import Promised, distance, shortages
+from xce.scheduler.decisions import Promised
 from xce.scheduler.occupancy import Occupancy
-from xce.scheduler.open_hosts import Hosts
+from xce.scheduler.open_hosts import COMPARED, Hosts
 from xce.scheduler.policies.placement import need_on
 
 
@@ -21,7 +22,7 @@ from xce.scheduler.policies.placement import need_on
 class Promise:
     job: int
     at: int | None
-    room: dict[str, Amounts]  # what will be free on each promised host then, beyond the job's need
+    room: dict[str, Amounts]  # on each promised host then: of what the job needs, how much more will be free
     shared_room: Amounts
     need: Amounts
     shared_need: Amounts
@@ -47,36 +48,6 @@ class Promise:
                     charge(self.room[share.host], share.amounts, -1)
 
 
-class _Outlook:
-    """The books as they will be, and the hosts on which the job will fit."""
-
-    def __init__(self, spec: JobSpec, hosts: Hosts, occupancy: Occupancy) -> None:
-        self._spec, self._hosts, self._now = spec, hosts, occupancy.books.hosts
-        self._later: dict[str, Amounts] = {}
-        self.shared = dict(occupancy.books.shared)
-        self.fitting: set[str] = set()
-
-    def used(self, host: str) -> Amounts:
-        return self._later[host] if host in self._later else self._now.get(host, {})
-
-    def look_at(self, host: str) -> None:
-        if host in self._hosts and fits(need_on(self._spec, self._hosts[host]), self._hosts[host], self.used(host)):
-            self.fitting.add(host)
-
-    def free(self, allocation: Allocation) -> None:
-        if allocation.shared:
-            charge(self.shared, allocation.shared, -1)
-        for share in allocation.shares:
-            host = share.host
-            if (capacity := self._hosts.get(host)) is None:
-                continue
-            if (used := self._later.get(host)) is None:
-                used = self._later[host] = dict(self._now.get(host, ()))
-            charge(used, share.amounts, -1)
-            if fits(need_on(self._spec, capacity), capacity, used):
-                self.fitting.add(host)
-
-
 def promise(
     job: int,
     spec: JobSpec,
@@ -87,44 +58,75 @@ def promise(
     preemptable: Mapping[Attempt, Allocation],
 ) -> Promise:
     """`hosts` are enough for the job, once empty. `preemptable` is what it could take from other jobs at any time."""
-    outlook = _Outlook(spec, hosts, occupancy)
-    for host in occupancy.free.hosts_with(spec):
-        outlook.look_at(host)
-    for allocation in preemptable.values():
-        outlook.free(allocation)
+    books, wanted = occupancy.books, spec.hosts
+    # The books as they will be: what will be free beyond the job's need, and the hosts on which it will fit.
+    shared_room = _room(spec.shared, shared_capacity, books.shared) if spec.shared else {}
+    rooms: dict[str, Amounts] = {}
+    fitting: set[str] = set()
+
+    def room_on(host: str) -> Amounts:
+        rooms[host] = room = _room(need_on(spec, hosts[host]), hosts[host], books.hosts.get(host, {}))
+        return room
+
+    def free(allocation: Allocation) -> None:
+        for name in shared_room:
+            shared_room[name] += allocation.shared.get(name, 0)
+        for share in allocation.shares:
+            if (host := share.host) in hosts:
+                room, amounts, short = rooms.get(host) or room_on(host), share.amounts, False
+                for name in room:
+                    room[name] = spare = room[name] + amounts.get(name, 0)
+                    short |= spare < 0
+                if not short:
+                    fitting.add(host)
 
     def would_start() -> bool:
-        return len(outlook.fitting) >= spec.hosts and fits(spec.shared, shared_capacity, outlook.shared)
+        return len(fitting) >= wanted and (not shared_room or min(shared_room.values()) >= 0)
 
-    at, charges = now, occupancy.books.charges
+    for host in occupancy.free.hosts_with(spec):
+        if host in hosts and min(room_on(host).values()) >= 0:
+            fitting.add(host)
+            if len(fitting) == wanted:
+                break
+    for allocation in preemptable.values():
+        free(allocation)
+    at, charges = now, books.charges
     for ends, _, _, attempt in occupancy.ends:
         if ends > at:
-            if outlook.fitting and would_start():
+            if fitting and would_start():
                 break
             at = ends
-        if attempt not in preemptable:
-            outlook.free(charges[attempt])
+        if not preemptable or attempt not in preemptable:
+            free(charges[attempt])
 
-    def lack(host: str) -> tuple[bool, int]:
-        return distance(shortages(need_on(spec, hosts[host]), hosts[host], outlook.used(host)))
+    def lack(host: str) -> int:
+        """The thousandths of each need that are missing."""
+        needs, room = need_on(spec, hosts[host]), rooms.get(host) or room_on(host)
+        return sum(-spare * 1000 // max(needs[name], 1) for name, spare in room.items() if spare < 0)
 
-    enough = len(outlook.fitting) >= spec.hosts
-    chosen = sorted(outlook.fitting)[: spec.hosts] if enough else heapq.nsmallest(spec.hosts, hosts, key=lack)
-    room = {host: _less(hosts[host], outlook.used(host), need_on(spec, hosts[host])) for host in chosen}
-    shared_room = _less(shared_capacity, outlook.shared, spec.shared)
+    if len(fitting) >= wanted:
+        chosen = sorted(fitting)[:wanted]
+    else:
+        chosen = heapq.nsmallest(wanted, sorted({*fitting, *_watched(job, hosts, wanted)}), key=lack)
+    room = {host: rooms[host] for host in chosen}
     return Promise(job, at if would_start() else None, room, shared_room, spec.needs, spec.shared)
+
+
+def _room(need: Amounts, capacity: Amounts, used: Amounts) -> Amounts:
+    return {name: capacity.get(name, 0) - used.get(name, 0) - amount for name, amount in need.items()}
+
+
+def _watched(job: int, hosts: Hosts, wanted: int) -> Iterable[str]:
+    """The same ones in each round, so that the nearest of them only ever gets nearer."""
+    start = job * COMPARED % len(hosts)
+    return islice(chain(hosts, hosts), start, start + min(wanted + COMPARED, len(hosts)))
 
 
 def left_by(promises: Iterable[Promise], hosts: Hosts, shared_capacity: Amounts) -> tuple[Hosts, Amounts]:
     """What is left to promise to the first job of another queue."""
+    hosts, shared = dict(hosts), dict(shared_capacity)
     for earlier in promises:
-        hosts = {name: capacity for name, capacity in hosts.items() if name not in earlier.room}
-        shared_capacity = _less(shared_capacity, earlier.shared_need)
-    return hosts, shared_capacity
-
-
-def _less(capacity: Amounts, *taken: Amounts) -> Amounts:
-    left = dict(capacity)
-    for amounts in taken:
-        charge(left, amounts, -1)
-    return left
+        for name in earlier.room:
+            hosts.pop(name, None)
+        charge(shared, earlier.shared_need, -1)
+    return hosts, shared

@@ -2,7 +2,8 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from xce.model.accounts import Account, Accounts
@@ -17,6 +18,8 @@ Path = tuple[Step, ...]
 LOOK_AHEAD = 8
 
 T = TypeVar("T")
+
+_HEAD = itemgetter(0)
 
 
 def path_of(tree: FairShare | None, user: str, project: str, groups: list[str]) -> Path:
@@ -77,29 +80,34 @@ class Standings:
 
 
 def interleave(
-    lines: Mapping[Path, list[Any]], walk: Callable[[list[Any]], Iterator[T]], standings: Standings, depth: int = 0
+    lines: Mapping[Path, tuple[Any, Iterator[T]]], blocked: Container[T], standings: Standings, depth: int = 0
 ) -> Iterator[T]:
-    """Takes turns among the sorted lines, and ranks a branch afresh after each of its turns."""
+    """Takes turns among the lines, and ranks a branch afresh after each turn that was not blocked.
+
+    Each line is the place of its first job, which breaks ties, and its turns.
+    """
     if len(lines) == 1:
-        yield from walk(*lines.values())
-        return
-    below: defaultdict[Path, dict[Path, list[Any]]] = defaultdict(dict)
+        return next(iter(lines.values()))[1]
+    return _ranked_turns(lines, blocked, standings, depth)
+
+
+def _ranked_turns(
+    lines: Mapping[Path, tuple[Any, Iterator[T]]], blocked: Container[T], standings: Standings, depth: int
+) -> Iterator[T]:
+    below: defaultdict[Path, dict[Path, tuple[Any, Iterator[T]]]] = defaultdict(dict)
     for path, line in lines.items():
         below[path[: depth + 1]][path] = line
     heap = [
-        (
-            standings.of(branch),
-            min(line[0] for line in its.values()),
-            branch,
-            interleave(its, walk, standings, depth + 1),
-        )
+        (standings.of(branch), min(map(_HEAD, its.values())), branch, interleave(its, blocked, standings, depth + 1))
         for branch, its in below.items()
     ]
     heapq.heapify(heap)
     while heap:
         _, oldest, branch, turns = heap[0]
-        if (turn := next(turns, None)) is None:
-            heapq.heappop(heap)
-        else:
+        for turn in turns:
             yield turn
-            heapq.heapreplace(heap, (standings.of(branch), oldest, branch, turns))
+            if turn not in blocked:
+                heapq.heapreplace(heap, (standings.of(branch), oldest, branch, turns))
+                break
+        else:
+            heapq.heappop(heap)

@@ -1,6 +1,8 @@
 """Feeding a workload to a projection. The planner decides; this plays the users, their arrays and dependencies."""
 
+import gc
 import heapq
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -58,7 +60,11 @@ class Result:
 
 def simulate(workload: Workload, scenario: Scenario, progress: Callable[[int], None] = lambda _: None) -> Result:
     """`progress` is told now and then about how many attempts have ended."""
-    return _Simulation(workload, scenario).run(progress)
+    gc.disable()  # nearly all that it makes lives to the end, so collections only cost time
+    try:
+        return _Simulation(workload, scenario).run(progress)
+    finally:
+        gc.enable()
 
 
 class _Simulation:
@@ -72,7 +78,7 @@ class _Simulation:
             course = Course(task.job, task.spec, task=task, place=place)
             if self._prepare(course, task.spec, task.run):
                 self._courses.append(course)
-        self._arrivals = sorted((course.task.due, course.place, course) for course in self._courses)  # a heap
+        self._arrivals = sorted(((each.task.due, each.place, each) for each in self._courses), reverse=True)
         self._spells: list[Spell] = []
 
         self._seats_taken: Counter[int] = Counter()  # under each array's cap
@@ -98,13 +104,13 @@ class _Simulation:
 
     def run(self, progress: Callable[[int], None]) -> Result:
         planner, projection, arrivals, spells = self._planner, self._projection, self._arrivals, self._spells
-        now = last_busy = arrivals[0][0] if arrivals else 0
+        now = last_busy = arrivals[-1][0] if arrivals else 0
         clocked, told = planner.next_change(now) is not None, 0
         last_booking = max((booking.end for booking in planner.rules.bookings), default=0)
         while True:
             at = projection.next_alarm
-            if arrivals and (at is None or arrivals[0][0] < at):
-                at = arrivals[0][0]
+            if arrivals and (at is None or arrivals[-1][0] < at):
+                at = arrivals[-1][0]
             if clocked and (planner.picker.shapes or projection.lives) and (change := planner.next_change(now)):
                 if at is not None:
                     at = min(at, change)
@@ -117,8 +123,8 @@ class _Simulation:
             now = at
             for life in projection.advance(now):
                 self._ended(life, now)
-            while arrivals and arrivals[0][0] <= now:
-                self._arrive(heapq.heappop(arrivals)[-1], now)
+            while arrivals and arrivals[-1][0] <= now:
+                self._arrive(arrivals.pop()[-1], now)
             projection.round(now)
             if len(spells) >= told + _PROGRESS_EVERY:
                 progress(told := len(spells))
@@ -169,7 +175,7 @@ class _Simulation:
         rerun = course.task.reruns[course.reruns]
         course.reruns += 1
         if admitted := self._prepare(course, rerun.spec, rerun.run):
-            heapq.heappush(self._arrivals, (now + rerun.delay, course.place, course))
+            insort(self._arrivals, (now + rerun.delay, course.place, course), key=lambda each: (-each[0], -each[1]))
         return admitted
 
     def _tell_dependants(self, task: Task, now: int) -> None:
