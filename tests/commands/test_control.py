@@ -99,7 +99,7 @@ def test_modify_changes_any_option_of_a_pending_job(idle):
 
 def test_of_a_running_job_only_the_time_can_change(idle):
     idle.await_state(job := idle.submit(FOREVER, "--time", "1h"), "RUN")
-    assert "only its --time can change" in idle.xce("modify", job, "--cpus", 2, status=1).stderr
+    assert "only its --time and its labels can change" in idle.xce("modify", job, "--cpus", 2, status=1).stderr
     idle.xce("modify", job, "--time", "10ms")
     assert idle.ended(job)["reason"] == "timeout"
 

@@ -9,7 +9,7 @@ import pytest
 from rich.cells import cell_len
 
 from tests.commands.tools import COLOUR, Terminal, fields
-from xce.controller.service import ROWS_PER_PAGE
+from xce.controller.listing import ROWS_PER_PAGE
 from xce.store.history import STORY_PAGE
 
 HOSTILE = "\033]0;title\007\033[2J\r\n\x9b31m\u202e漢字" + "x" * 60

@@ -14,7 +14,7 @@ GOLDEN = Path(__file__).parents[1] / "golden"
 FULL_RESPELT = """\ufeff---\r
 queues:
     urgent: {preempts: [idle, normal, idle], priority: +90, default: no, groups: [chip], users: [ada],
-             defaults: {mem: 1024M, time: 600s},
+             defaults: {rerun: no, mem: 1024M, time: 600s},
              maximums: {resources: {vcs: 1}, hosts: 2, gpus: 1, mem: 64GiB, cpus: 8, time: 60m}}
     "idle": {priority: '-5', starter: "/usr/bin/nice", starter_timeout: 60s, when_preempted: Requeue,
              run_window: [Sat-Sun, Mon-Fri 19:00-07:00], preempt_signal: SIGUSR2, preempt_grace: 120s,

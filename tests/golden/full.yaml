@@ -67,5 +67,5 @@ queues:
     preempts: [normal, idle]
     users: [ada]
     groups: [chip]
-    defaults: {time: 10m, mem: 1G}
+    defaults: {time: 10m, mem: 1G, rerun: false}
     maximums: {time: 1h, cpus: 8, mem: 64G, gpus: 1, hosts: 2, resources: {vcs: 1}}

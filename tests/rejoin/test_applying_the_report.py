@@ -7,7 +7,7 @@ import xce.scheduler
 from tests.rejoin.harness import LICENSED, reported
 from xce.model.attempt import Finding, Reason, Status
 from xce.model.facts import Action, Reported, RoundEnded
-from xce.model.job import Job, JobState
+from xce.model.job import JobState
 from xce.protocol.daemons import QueryPage, Update
 from xce.protocol.requests import Dependency, JobRef
 from xce.state import effects, snapshot
@@ -156,8 +156,8 @@ def test_a_report_judges_each_dependency_once_however_many_elements_it_ends(core
     host.disconnect()
     for attempt in attempts:
         host.finish(attempt, 7 * (attempt.index == size))
-    judged, judge = [], Job.judge
-    monkeypatch.setattr(Job, "judge", lambda job, leaf: judged.append(leaf) or judge(job, leaf))
+    judged, judge = [], verdicts._after
+    monkeypatch.setattr(verdicts, "_after", lambda *arguments: judged.append(arguments[-1]) or judge(*arguments))
     host.connect()
     assert cores.story(grandchild)[-1].detail == f"EXIT dependency: job {child} ended EXIT"
     assert len(judged) == size + 1

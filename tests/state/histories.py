@@ -1,12 +1,13 @@
 """Histories of every kind of fact. Most follow from the state; the rest are stale, or could never have been true."""
 
 from copy import deepcopy
+from typing import get_args
 
 from msgspec import structs
 
 from xce.model import facts
 from xce.model.attempt import Attempt, Finding, Reason, Status
-from xce.model.conditions import After, AllOf, AnyOf, Not
+from xce.model.conditions import COMPARE, After, AllOf, AnyOf, Count, Counted, Not, Paired, Singleton
 from xce.model.config import Config, Queue
 from xce.model.host import HostInfo
 from xce.model.indices import IndexSet
@@ -15,14 +16,14 @@ from xce.model.members import Invitation
 from xce.model.outside_use import OutsideUse
 from xce.model.policies import FairShare, HostSettings
 from xce.model.resources import Allocation, Share
-from xce.model.spec import JobSpec
+from xce.model.spec import JobSpec, Rare
 
 HOSTS = ("a", "b", "c")
 WEIGHTS = {
     "submitted": 14, "modified": 5, "controlled": 12, "configured": 2, "host_controlled": 3, "queue_controlled": 2,
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
     "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3, "upgraded": 1,
-    "probed": 3, "busy": 2, "resources_probed": 2, "preempt": 8, "resume": 10, "scheduler_changed": 1,
+    "probed": 3, "busy": 2, "resources_probed": 2, "preempt": 8, "resume": 10, "scheduler_changed": 1, "elapsed": 6,
 }  # fmt: skip
 
 
@@ -65,7 +66,21 @@ class Author:
         if depth and self.rarely(3):
             parts = tuple(self.condition(depth - 1) for _ in range(self.pick(0, 2, 2, 3)))
             return self.pick(AllOf(parts), AnyOf(parts), Not(AllOf(parts)))
-        return After(self.job_id(), self.pick(None, None, None, 1, 2, 9), self.pick("done", "exit", "any"))
+        job, index = self.job_id(), self.pick(None, None, None, 1, 2, 9)
+        if not self.rarely(2):
+            return After(job, index, self.pick("done", "exit", "any"))
+        return self.pick(
+            After(job, index, "started", delay=self.pick(0, 20)),
+            After(job, index, "exit", ("==", 1)),
+            Count(job, self.pick(*get_args(Counted)), self.pick(*COMPARE), self.pick(None, 0, 1, 2)),
+            Singleton(),
+        )
+
+    def dependency(self):
+        if not self.rarely(4):
+            return self.condition()
+        paired = Paired(self.job_id(), self.pick("done", "exit", "any"), self.pick(0, 1), IndexSet.of(range(7)))
+        return self.pick(paired, AllOf((paired, self.condition())))
 
     def spec(self):
         return JobSpec(
@@ -77,7 +92,7 @@ class Author:
             self.pick("command 1", "command 2"),
             "environment",
             shared=self.pick({}, {}, {"vcs": 1}, {"vcs": 2}),
-            after=self.condition() if self.rarely(3) else None,
+            after=self.dependency() if self.rarely(3) else None,
             array=self.pick(None, None, ((1, 4, 1),), ((0, 6, 3), (1, 2, 1))),
             max_running=self.pick(None, None, 2),
             max_failures=self.pick(None, None, 1),
@@ -86,6 +101,13 @@ class Author:
             project=self.pick("", "chip"),
             retry_mem=self.pick(0, 150),
             requeue_on=self.pick((), (), (1,)),
+            rerun_lost=not self.rarely(),
+            stays_pending=self.rarely(),
+            rare=self.pick(
+                *[None] * 5,
+                Rare(deadline=self.state.now + 40),
+                Rare(durations={"vcs": (10, False), "mem": (30, True)}),
+            ),
         )
 
     def submitted(self):
@@ -109,7 +131,7 @@ class Author:
         recalled = tuple(deepcopy(job) for job in named if not job.unended)
         blobs = {name: blob for job in recalled for name, blob in _blobs(job.spec).items()}
         states = (self.pick(*JobState),) if self.rarely() else ()
-        return self.request(facts.Controlled, action, targets, states, 10, recalled, blobs)
+        return self.request(facts.Controlled, action, targets, states, 10, recalled, blobs, "all", self.rarely(4))
 
     def configured(self):
         queues = {name: Queue() for name in self.pick(["normal"], ["normal", "urgent"], ["normal", "urgent"])}
@@ -141,7 +163,7 @@ class Author:
 
     def dispatch(self):
         state = self.state
-        ready = [job for job in state.jobs.values() if job.pending and (job.waiting_on is None or self.rarely())]
+        ready = [job for job in state.jobs.values() if job.pending and (job.ready or self.rarely())]
         if not ready:
             return self.submitted()
         job = self.pick(*ready)
@@ -177,6 +199,9 @@ class Author:
             return facts.Reported(run.allocation.host, (finding,))
         run = self.pick(*suspended)
         return facts.Resume(run.attempt, run.allocation, run.preemptions - self.rarely())
+
+    def elapsed(self):
+        return facts.Elapsed()
 
     def scheduler_changed(self):
         return facts.SchedulerChanged()

@@ -10,11 +10,11 @@ from tests.rejoin.harness import Cluster
 from tests.state.histories import Author
 from xce.model import facts
 from xce.model.attempt import Finding, Standing, Status
-from xce.model.conditions import Known, leaves
+from xce.model.conditions import Known, Timer, leaves, walk
 from xce.model.facts import Entry, decode_entry, encode_entry, without_blobs
 from xce.model.job import all_elements
 from xce.protocol.daemons import Update
-from xce.state import effects, snapshot
+from xce.state import effects, snapshot, verdicts
 from xce.state.apply import apply, apply_entry
 from xce.state.cluster import State
 
@@ -81,10 +81,11 @@ def test_the_books_equal_the_sum_over_runs_and_no_dispatch_overbooks(seed):
         hosts, shared = {name: Counter() for name in state.hosts}, Counter()
         for run in state.runs.values():
             freed = Counter(dict.fromkeys(("slots", *run.preemption.releasable) if run.yielded else (), 99))
-            for share in (share for share in run.allocation.shares if share.host in run.hosts):
+            reserved = run.waning.left_of(run.allocation) if run.waning else run.allocation
+            for share in (share for share in reserved.shares if share.host in run.hosts):
                 hosts[share.host] += Counter(share.amounts) - freed
             if run.standing is not Standing.GIVEN_UP:
-                shared += Counter(run.allocation.shared) - freed
+                shared += Counter(reserved.shared) - freed
         assert (state.host_used, state.shared_used) == (hosts, shared)
 
         # Of what was asked for: a smaller host or an adoption may have taken something else past its capacity.
@@ -120,14 +121,20 @@ def test_no_job_waits_for_what_can_never_happen(seed):
     state = State()
     for _ in history(seed, state):
         for job in (job for job in state.jobs.values() if job.pending or job.held):
-            assert not isinstance(job.waiting_on, Known)
+            if not job.spec.stays_pending:
+                assert not isinstance(job.waiting_on, Known)
+                assert not job.failed_by_partners & (job.pending | job.held)
+            if job.waiting_on is not None:  # no news was missed, and the clock's is on its way
+                timers = [leaf.at for leaf in walk(job.waiting_on) if isinstance(leaf, Timer)]
+                assert not timers or 0 < job.alarm <= min(timers)
+                assert verdicts.left_of(state, job.waiting_on, state.jobs.__getitem__, 0, job) == job.waiting_on
             if job.id not in state.skipped_jobs:  # a restore may have lost its queue and its command
                 assert job.spec.queue in state.config.queues
                 assert state.blobs_of(job).keys() == set(job.spec.hashes)
             for leaf in leaves(job.waiting_on):
                 parent = state.jobs[leaf.job]
                 assert parent.unended
-                assert leaf.index in (None, *parent.pending, *parent.held, *parent.running)
+                assert getattr(leaf, "index", None) in (None, *parent.pending, *parent.held, *parent.running)
 
 
 def test_an_attempt_that_a_host_claims_to_run_already_is_not_dispatched_again():
@@ -155,7 +162,7 @@ def test_the_histories_reach_deep_states():
             seen["from before a restore"] += any(number in state.skipped_jobs for number in state.jobs)
             gone = set(range(1, state.next_job)) - state.jobs.keys() - set(state.skipped_jobs)
     events = "ready started requeued adopted stale released suspended cancelling modified unknown dependency"
-    events += " preempting resumed"
+    events += " preempting resumed stuck timeout"
     shortages = "slots", "mem", "is"  # the last is a licence's
     wanted = *get_args(facts.Fact), *Standing, *events.split(), *shortages
     assert [each for each in (*wanted, "third attempt", "recalled", "from before a restore") if seen[each] < 5] == []

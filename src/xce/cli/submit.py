@@ -82,7 +82,7 @@ def own_settings() -> dict[str, Any]:
     """The fields of a submission that a job takes from this process."""
     os.umask(umask := os.umask(0o077))
     limits = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in CARRIED_LIMITS}
-    return {"umask": umask, "limits": limits}
+    return {"umask": umask, "limits": limits, "host": os.uname().nodename}
 
 
 def _check_command(name: str, given: job_options.Given) -> None:

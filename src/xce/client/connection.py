@@ -98,7 +98,8 @@ class Connection:
                         self._give_up(f"a standby of {primary}" if primary else "it is still starting")
                         break
                     if "error" in reply:
-                        raise (BadInput if reply["status"] == BadInput.exit_status else XceError)(reply["error"])
+                        kind = BadInput if reply["status"] == BadInput.exit_status else XceError
+                        raise kind(reply["error"], reply.get("cause"), reply.get("subject", ""))
                     yield reply
                     if "result" in reply:
                         return

@@ -31,12 +31,27 @@ def expand(bounds: Sequence[int]) -> Iterator[int]:
     return (number for start, stop in zip(bounds[::2], bounds[1::2], strict=True) for number in range(start, stop))
 
 
-def rows(connection: Connection, refs: Iterable[Ref], states: Sequence[str] = (), *, each: bool) -> Iterator[Row]:
-    """In order of id and index. Unless `each` is set, elements that are alike share a row, which has `indices`."""
+def rows(
+    connection: Connection,
+    refs: Iterable[Ref],
+    states: Sequence[str] = (),
+    *,
+    each: bool,
+    more: bool = False,
+    missing: list[Ref] | None = None,
+) -> Iterator[Row]:
+    """In order of id and index. Unless `each` is set, elements that are alike share a row, which has `indices`.
+
+    With `more` they have the fields of `state/details.py`. Given `missing`, unknown jobs go there and are no error.
+    """
     for batch in batches(refs):
         start = 0
         while batch:
-            page = connection.call("ListJobs", jobs=batch, states=states, start=start)
+            page = connection.call(
+                "ListJobs", jobs=batch, states=states, start=start, more=more, lenient=missing is not None
+            )
+            if missing is not None:
+                missing += map(tuple, page["missing"])
             found = sorted(page["rows"], key=_place)
             if each:
                 singles = (row for row in found if "indices" not in row)

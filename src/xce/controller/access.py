@@ -1,7 +1,10 @@
 """Who may do what. Everybody may list jobs and hosts; the rest is for a job's owner and for operators."""
 
+from collections.abc import Sequence
+
 from xce.controller.checks import Caller, Records
-from xce.model.errors import XceError
+from xce.model.errors import BadInput, XceError
+from xce.model.facts import Result
 from xce.protocol import requests
 
 # A request that is named nowhere here is for operators, so a new one starts out safe.
@@ -10,6 +13,7 @@ OPEN_TO_ALL = (
     requests.Select,
     requests.ListJobs,
     requests.Wait,
+    requests.Await,
     requests.Story,
     requests.Why,
     requests.Status,
@@ -30,8 +34,24 @@ def authorise(records: Records, caller: Caller, request: requests.Request) -> No
     elif isinstance(request, requests.Output):
         refs, verb = (request.job,), "read its output"
     else:
-        raise XceError(f"Only operators may do that, and the configuration's `operators` do not include {caller.user}.")
+        raise XceError(
+            f"Only operators may do that, and the configuration's `operators` do not include {caller.user}.",
+            "not_operator",
+        )
     for ref in refs:
-        spec = records.job(ref.job).spec
-        if (spec.uid, spec.user) != (caller.uid, caller.user):
-            raise XceError(f"Job {ref.job} is {spec.user}'s, so only they or an operator may {verb}.")
+        if not caller.may_control(job := records.job(ref.job)):
+            message = f"Job {ref.job} is {job.spec.user}'s, so only they or an operator may {verb}."
+            raise XceError(message, "not_owner", ref.job)
+
+
+def sift(records: Records, caller: Caller, refs: Sequence[requests.JobRef]) -> list[Result | None]:
+    """For a lenient request: why each job is left out of it, or None."""
+
+    def problem(ref: requests.JobRef) -> Result | None:
+        try:
+            job, _ = records.find(ref)
+        except BadInput as error:
+            return Result(ref.job, problem="is not known", cause=error.cause or "no_such_element")
+        return None if caller.may_control(job) else Result(job.id, problem=f"is {job.spec.user}'s", cause="not_owner")
+
+    return list(map(problem, refs))

@@ -1,28 +1,29 @@
 """Turning a request into a fact. Policy and limits are checked here, before the commit, and never on replay."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from msgspec import UNSET, msgpack, structs
 
-from xce.controller import admission
+from xce.controller import admission, amounts, dependencies
 from xce.controller.core import UserFact
 from xce.model import config_check, facts, limits, templates
-from xce.model.conditions import After, AllOf, Condition, Known, simplify
+from xce.model.conditions import Condition, Known
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.execution import Execution
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.members import Invitation
 from xce.model.ranges import check_spans, format_job
-from xce.model.resources import BUILT_IN, GPUS, MEMORY, SLOTS, is_gpu
-from xce.model.spec import Blobs, Command, JobSpec, digest
+from xce.model.resources import MEMORY, SLOTS
+from xce.model.spec import USUAL, Blobs, Command, JobSpec, digest
 from xce.model.units import format_size
 from xce.protocol import requests
 from xce.protocol.requests import JobRef, Options
-from xce.state import hosts, members, queues
+from xce.state import hosts, members, queues, verdicts
 from xce.state.cluster import State
 
 _COPIED = (
@@ -44,9 +45,11 @@ _COPIED = (
     "exclusive",
     "retry_mem",
     "requeue_on",
+    "stays_pending",
     "handling",
 )
-_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts", "exclusive")
+_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts", "exclusive", "placing")
+_RARE = ("deadline", "estimate", "all_memory", "durations")
 _REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
 
 
@@ -60,6 +63,9 @@ class Caller:
     operator: bool = False
     unix_groups: tuple[str, ...] | None = None  # looked up only for a submission, and only if they matter
 
+    def may_control(self, job: Job) -> bool:
+        return self.operator or (job.spec.uid, job.spec.user) == (self.uid, self.user)
+
 
 @dataclass(frozen=True, slots=True)
 class Records:
@@ -68,12 +74,24 @@ class Records:
     state: State
     recalled: Mapping[int, Job]
     recalled_blobs: Blobs
+    asker: str | None = None  # whose jobs a name in a dependency means; by default those of the job's owner
+    now: int = 0
 
     def job(self, number: int) -> Job:
         job = self.state.jobs.get(number) or self.recalled.get(number)
         if job is None:
-            raise BadInput(f"There is no job {number}. `xce jobs --all` lists them.")
+            raise BadInput(f"There is no job {number}. `xce jobs --all` lists them.", "no_such_job", number)
         return job
+
+    def recent(self, user: str, but: JobSpec | None) -> Iterator[Job]:
+        since = self.now - dependencies.NAMES_REACH_BACK_MS
+        for job in chain(self.state.jobs.values(), self.recalled.values()):
+            if job.spec.user == user and (job.ended_at is None or job.ended_at >= since) and job.spec is not but:
+                yield job
+
+    def left_of(self, condition: Condition | None) -> Condition | None:
+        """Copies in the verdicts on jobs that have ended, since those may have left memory by the time of `apply`."""
+        return None if condition is None else verdicts.left_of(self.state, condition, self.job, self.now, None)
 
     def find(self, ref: JobRef) -> tuple[Job, IndexSet | None]:
         """The job, and those of its elements that are named. A range may reach past them, but must hold one."""
@@ -82,19 +100,19 @@ class Records:
             return job, None
         check_spans(ref.spans)
         if job.spec.array is None:
-            raise BadInput(f"Job {job.id} is not an array, so it has no elements.")
+            raise BadInput(f"Job {job.id} is not an array, so it has no elements.", "no_such_element", job.id)
         named = IndexSet.of_spans(ref.spans)
         found = job.elements() & named
         if not found:
-            raise BadInput(f"There is no element {format_job(job.id, str(named))}; that array has {job.elements()}.")
+            name = format_job(job.id, str(named))
+            raise BadInput(f"There is no element {name}; that array has {job.elements()}.", "no_such_element", name)
         return job, found
 
 
 def jobs_named(request: requests.Request) -> list[int]:
     """The ids that `Records` must hold for this request."""
     named = [ref.job for ref in getattr(request, "jobs", ())]
-    if isinstance(request, requests.Submit | requests.Modify):
-        named += [dependency.on.job for dependency in request.options.after]
+    named += [each.id for each in dependencies.mentions(dependencies.of_request(request)) if each.id is not None]
     if isinstance(request, requests.Story | requests.Output | requests.Why):
         named.append(request.job.job)
     return named
@@ -138,22 +156,25 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
             return facts.RestoreReleased(key, user)
 
 
-def warning(state: State, fact: UserFact) -> str | None:
+def warning(state: State, fact: UserFact) -> tuple[str | None, str | None]:
+    """A sentence, and a word for programs."""
     if isinstance(fact, facts.Configured):
-        return admission.unknown_resource(state, fact.config)
-    if isinstance(fact, facts.Modified):
-        return next(filter(None, (admission.misfit(state, change.spec) for change in fact.changes)), None)
-    if not isinstance(fact, facts.Submitted):
-        return None
-    if isinstance(fact.waiting_on, Known) and not fact.waiting_on.met:
-        return f"The job will never run, because {fact.waiting_on.because}."
-    return admission.misfit(state, fact.spec)
+        return admission.unknown_resource(state, fact.config), None
+    specs = [change.spec for change in fact.changes] if isinstance(fact, facts.Modified) else []
+    if isinstance(fact, facts.Submitted):
+        if isinstance(fact.waiting_on, Known) and not fact.waiting_on.met:
+            return f"The job will never run, because {fact.waiting_on.because}.", "never"
+        specs = [fact.spec]
+    misfit = next(filter(None, (admission.misfit(state, spec) for spec in specs)), None)
+    return misfit, misfit and "misfit"
 
 
 def _submission(records: Records, caller: Caller, request: requests.Submit) -> facts.Submitted:
     settings = records.state.config
     if caller.uid == 0 and not (caller.owns_personal_cluster or settings.allow_root_jobs):
-        raise XceError("This cluster runs no jobs for root. Set allow_root_jobs in its configuration to allow them.")
+        raise XceError(
+            "This cluster runs no jobs for root. Set allow_root_jobs in its configuration to allow them.", "not_allowed"
+        )
     if not request.argv and request.script is None and request.options.items is None:
         raise BadInput("There is nothing to run.")
     for argument in request.argv:
@@ -173,12 +194,12 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
         environment="",
         attached=request.attached,
         umask=request.umask,
+        submit_host=request.host,
     )
-    spec = with_options(records, base, request.options, blobs)
     known = records.state.unix_groups.get(caller.user, ())
     groups = known if caller.unix_groups is None else caller.unix_groups
-    admission.check_access(records.state, spec, groups)
-    hold, waiting_on = request.options.hold, _waiting_on(records, spec)
+    spec = _in_first_queue(records, base, request.options, blobs, groups)
+    hold, waiting_on = request.options.hold, records.left_of(spec.after)
     return facts.Submitted(
         request.key, caller.user, spec, hold, waiting_on, blobs, (), None if groups == known else groups
     )
@@ -197,6 +218,46 @@ def _check_execution(execution: Execution, *, attached: bool) -> None:
             raise BadInput(f"The variable {name[:80]} asks for {unknown[:80]}, which no host can fill in.")
 
 
+def _in_first_queue(
+    records: Records, base: JobSpec, options: Options, blobs: Blobs, groups: tuple[str, ...] | None
+) -> JobSpec:
+    """If none takes the job, the last one's refusal stands. Without `groups`, its access is not checked."""
+    for name in options.queues:
+        if name not in records.state.config.queues:
+            raise BadInput(queues.no_such_queue(records.state, name), "no_such_queue", name)
+
+    def into(queue: str | None) -> JobSpec:
+        spec = with_options(records, base, structs.replace(options, queue=queue) if queue else options, blobs)
+        if groups is not None and (not base.environment or (spec.queue, spec.project) != (base.queue, base.project)):
+            admission.check_access(records.state, spec, groups)
+        return spec
+
+    for name in options.queues[:-1]:
+        try:
+            if name not in records.state.closed_queues:
+                return into(name)
+        except XceError as refusal:
+            if refusal.cause not in ("over_maximum", "not_allowed"):
+                raise
+    return into(options.queues[-1] if options.queues else None)
+
+
+def _moved(state: State, job: Job, spec: JobSpec, *, top: bool) -> JobSpec:
+    """Just ahead of its owner's first waiting job in the queue, or just behind their last. So it gains them nothing."""
+    waiting = (each for each in state.jobs.values() if (each.pending or each.held) and each is not job)
+    places = [
+        (-each.spec.priority, *(each.spec.extras.turn or (each.id, 0)))
+        for each in waiting
+        if (each.spec.user, each.spec.queue) == (spec.user, spec.queue)
+    ]
+    own = -spec.priority, *(spec.extras.turn or (job.id, 0))
+    edge = (min if top else max)(places, default=None)
+    if edge is None or (own < edge if top else own > edge):
+        return spec
+    turn = edge[1], edge[2] + (-1 if top else 1)
+    return structs.replace(spec, priority=-edge[0], rare=structs.replace(spec.extras, turn=turn))
+
+
 def _modification(records: Records, caller: Caller, request: requests.Modify) -> facts.Modified:
     blobs: Blobs = {}
     changes = []
@@ -204,14 +265,13 @@ def _modification(records: Records, caller: Caller, request: requests.Modify) ->
         if ref.spans is not None:
             raise BadInput(f"The elements of an array share its options, so modify the whole of job {ref.job}.")
         job = records.job(ref.job)
-        spec = with_options(records, job.spec, request.options, blobs) if job.unended else job.spec
-        if (spec.queue, spec.project) != (job.spec.queue, job.spec.project) and not caller.operator:
-            admission.check_access(records.state, spec, records.state.unix_groups.get(spec.user, ()))
-        changes.append(
-            facts.Change(
-                job.id, job.revision, spec, _waiting_on(records, spec) if spec.after != job.spec.after else None
-            )
-        )
+        spec, groups = job.spec, None if caller.operator else records.state.unix_groups.get(job.spec.user, ())
+        if job.unended:
+            spec = _in_first_queue(records, spec, request.options, blobs, groups)
+            if request.options.move:
+                spec = _moved(records.state, job, spec, top=request.options.move == "top")
+        waiting_on = records.left_of(spec.after) if spec.after != job.spec.after else None
+        changes.append(facts.Change(job.id, job.revision, spec, waiting_on))
     return facts.Modified(request.key, caller.user, tuple(changes), request.options.hold, blobs)
 
 
@@ -225,33 +285,51 @@ def _control(records: Records, caller: Caller, request: requests.Control) -> fac
     targets = tuple(facts.Target(job.id, indices) for job, indices in found)
     copies = msgpack.decode(msgpack.encode(ended), type=tuple[Job, ...])
     return facts.Controlled(
-        request.key, caller.user, request.action, targets, request.states, request.signal, copies, blobs, request.scope
+        request.key,
+        caller.user,
+        request.action,
+        targets,
+        request.states,
+        request.signal,
+        copies,
+        blobs,
+        request.scope,
+        request.as_done,
     )
 
 
 def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs) -> JobSpec:
     state = records.state
     changes: dict[str, Any] = {name: value for name in _COPIED if (value := getattr(options, name)) is not UNSET}
-    if options.resources:
-        changes |= _resources(state, base, options.resources)
-    if options.after:
-        changes["after"] = _dependency(records, options.after)
+    if options.all_memory:
+        changes["exclusive"] = True
     if options.environment or not base.environment:
         earlier = blobs.get(base.environment) or state.blobs.get(base.environment)
         changes["environment"] = _environment(earlier, options.environment, blobs)
     if options.items is not None or options.array is not UNSET:
         changes |= _elements(state, base, options, blobs)
-    spec = structs.replace(base, **changes)
+    spec = _with_rare(records, amounts.with_amounts(state, structs.replace(base, **changes), options), options)
+    if expression := dependencies.of_options(options):
+        resolver = dependencies.Resolver(records.find, records.recent(records.asker or base.user, base), spec)
+        spec = structs.replace(spec, after=resolver.resolve(expression))
 
     if not spec.queue:
-        raise BadInput(f"This cluster has no default queue, so give --queue. {suggest('', state.config.queues)}")
+        raise BadInput(
+            f"This cluster has no default queue, so give --queue. {suggest('', state.config.queues)}",
+            "no_default_queue",
+        )
     if spec.queue not in state.config.queues:
-        raise BadInput(queues.no_such_queue(state, spec.queue))
+        raise BadInput(queues.no_such_queue(state, spec.queue), "no_such_queue", spec.queue)
     queue, is_new = state.config.queues[spec.queue], not base.environment
     if is_new or spec.queue != base.queue:
         spec = admission.with_defaults(queue, spec)
+    if is_new or options.rerun_lost is not UNSET:
+        spec = admission.with_rerun(queue, spec, options.rerun_lost or None)
+    if options.durations:
+        amounts.check_durations(spec)
     if is_new or any(getattr(spec, name) != getattr(base, name) for name in _CAPPED):
-        admission.check_maximums(queue, spec)
+        for variant in spec.variants():
+            admission.check_maximums(queue, variant)
     if spec.select != base.select and spec.select:
         admission.check_selection(state, spec.select)
     if (spec.retries or spec.requeue_on) and not spec.rerun:
@@ -259,6 +337,8 @@ def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs
         raise BadInput(f"{option} and --no-rerun contradict each other; leave one out.")
     if spec.retry_mem and not (spec.retries and MEMORY in spec.needs):
         raise BadInput("--retry-mem needs --mem and --retries too.")
+    if spec.retry_mem and spec.placing and (spec.placing.tasks or spec.placing.alternatives):
+        raise BadInput("--retry-mem cannot go with a total of CPUs, or with alternatives.")
     if spec.array is None and (spec.max_failures or spec.max_running):
         raise BadInput("--max-failures and a cap on running elements need an array: give --array or --each-line.")
     if not os.path.isabs(spec.cwd) or b"\0" in spec.cwd + (spec.output or b"") + (spec.error or b""):
@@ -266,54 +346,18 @@ def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs
     return spec
 
 
-def _resources(state: State, base: JobSpec, wanted: dict[str, int]) -> dict[str, object]:
-    needs, shared = dict(base.needs), dict(base.shared)
-    if gpus := {name: amount for name, amount in wanted.items() if is_gpu(name)}:
-        if len(gpus) > 1:
-            raise BadInput("A job may ask for GPUs of only one type.")
-        needs = {name: amount for name, amount in needs.items() if not is_gpu(name)} | {GPUS: max(gpus.values())}
-    for name, amount in wanted.items():
-        if not amount and name in needs | shared and name != SLOTS:  # even if there is no such resource any more
-            (shared if name in shared else needs)[name] = 0
-            continue
-        is_shared = name in state.config.shared_resources
-        if not (is_shared or name in BUILT_IN or any(name in host.info.capacity for host in state.hosts.values())):
-            raise _unknown_resource(state, name)
-        (shared if is_shared else needs)[name] = amount
-    if needs[SLOTS] < 1:
-        raise BadInput("A job needs at least one CPU.")
-    return {
-        "needs": {name: amount for name, amount in sorted(needs.items()) if amount},
-        "shared": {name: amount for name, amount in sorted(shared.items()) if amount},
-    }
-
-
-def _unknown_resource(state: State, name: str) -> BadInput:
-    known = {each for host in state.hosts.values() for each in host.info.capacity if is_gpu(each) == is_gpu(name)}
-    if is_gpu(name):
-        kind, kinds = name.partition(":")[2], {each.partition(":")[2] for each in known - {GPUS}}
-        return BadInput(f"No host has a GPU of the type '{kind}'. {suggest(kind, kinds)}")
-    known = known.union(state.config.shared_resources).difference(BUILT_IN)
-    return BadInput(f"'{name}' is neither a shared resource nor one of any host. {suggest(name, known)}")
-
-
-def _dependency(records: Records, dependencies: tuple[requests.Dependency, ...]) -> Condition:
-    parts: list[After] = []
-    for dependency in dependencies:
-        job, indices = records.find(dependency.on)
-        if len(parts) + (1 if indices is None else len(indices)) > limits.DEPENDENCIES:
-            raise BadInput(f"A job may depend on {limits.DEPENDENCIES:,} others. Depend on a whole array instead.")
-        parts += [After(job.id, index, dependency.want) for index in indices or [None]]
-    return parts[0] if len(parts) == 1 else AllOf(tuple(parts))
-
-
-def _waiting_on(records: Records, spec: JobSpec) -> Condition | None:
-    """Copies in the verdicts on jobs that have ended, since those may have left memory by the time of `apply`."""
-
-    def judge(leaf: After) -> After | Known:
-        return records.job(leaf.job).judge(leaf)
-
-    return None if spec.after is None else simplify(spec.after, judge)
+def _with_rare(records: Records, spec: JobSpec, options: Options) -> JobSpec:
+    changes: dict[str, Any] = {name: value for name in _RARE if (value := getattr(options, name)) is not UNSET}
+    if options.labels:
+        changes["labels"] = {name: text for name, text in sorted((spec.extras.labels | options.labels).items()) if text}
+        if len(changes["labels"]) > limits.LABELS:
+            raise BadInput(f"A job may have {limits.LABELS} labels.")
+    if options.deadline and options.deadline <= max(records.now, spec.begin or 0):
+        raise BadInput("The deadline must lie ahead, and after the job may begin.", "bad_time")
+    if not changes:
+        return spec
+    rare = structs.replace(spec.extras, **changes)
+    return structs.replace(spec, rare=None if rare == USUAL else rare)
 
 
 def _environment(earlier: bytes | None, assignments: tuple[bytes, ...], blobs: Blobs) -> str:

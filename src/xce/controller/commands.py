@@ -44,9 +44,11 @@ async def _reply(link: Link[bytes], data: bytes, service: Service, caller: Calle
             request = _decode_request(data)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise BadInput(f"The controller cannot take this request: {error}.") from None
+        except RecursionError:
+            raise BadInput("The request is nested too deeply.", "bad_dependency") from None
         if doubt := await service.doubt():
             link.send({"redirect": None, "why": doubt})
         else:
             link.send({"result": await service.answer(request, caller, link)})
     except XceError as error:
-        link.send({"error": str(error), "status": error.exit_status})
+        link.send({"error": str(error), "status": error.exit_status, "cause": error.cause, "subject": error.subject})

@@ -16,6 +16,7 @@ from xce.model.attempt import Run, Standing
 from xce.model.facts import (
     Configured,
     Controlled,
+    Elapsed,
     Elected,
     Enrolled,
     Entry,
@@ -36,7 +37,7 @@ from xce.model.facts import (
 )
 from xce.protocol import daemons
 from xce.protocol.daemons import Heartbeat, Launch, Steer, ToController
-from xce.state import effects
+from xce.state import alarms, effects
 from xce.state.apply import apply_entry
 from xce.state.cluster import State
 
@@ -146,6 +147,8 @@ class Controller:
     def tick(self, monotonic: float, wall: int) -> None:
         self.sessions.tick(0 if self._last_tick is None else monotonic - self._last_tick)
         self._last_tick = monotonic
+        if (due := alarms.next_alarm(self.state)) is not None and due <= wall:
+            self.pipeline.propose(Elapsed(), once="elapsed")
         if abs(wall - self._last_purge) >= PURGE_EVERY_MS:
             self._last_purge = wall
             self._purge(wall)
@@ -223,6 +226,5 @@ class Controller:
             item = self._item_lists[spec.items][run.attempt.index - 1]
         # A job adopted after a restore has no command. Its keeper then ends it, and says why.
         command, environment = blobs.get(spec.command, b""), blobs.get(spec.environment, b"")
-        return Launch(
-            run.attempt, run.spec or spec, run.allocation, command, environment, item, host != run.allocation.host
-        )
+        spec = (run.spec or spec).as_placed(run.allocation, host)
+        return Launch(run.attempt, spec, run.allocation, command, environment, item, host != run.allocation.host)

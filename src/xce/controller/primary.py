@@ -133,19 +133,21 @@ class Primary:
         return await asyncio.shield(waiter)  # a retry of the request may share it
 
     @contextmanager
-    def _watching(self, job: int) -> Iterator[asyncio.Event]:
+    def _watching(self, jobs: set[int]) -> Iterator[asyncio.Event]:
         changed = asyncio.Event()
-        self._watchers.setdefault(job, set()).add(changed)
+        for job in jobs:
+            self._watchers.setdefault(job, set()).add(changed)
         try:
             yield changed
         finally:
-            self._watchers[job].remove(changed)
-            if not self._watchers[job]:
-                del self._watchers[job]
+            for job in jobs:
+                self._watchers[job].remove(changed)
+                if not self._watchers[job]:
+                    del self._watchers[job]
 
-    async def until(self, job: int, condition: Callable[[], bool], deadline: float) -> bool:
+    async def until(self, job: int | set[int], condition: Callable[[], bool], deadline: float) -> bool:
         """Waits until a change to the job makes the condition hold, or the event loop's clock reaches the deadline."""
-        with self._watching(job) as changed:
+        with self._watching({job} if isinstance(job, int) else job) as changed:
             try:
                 async with asyncio.timeout_at(deadline):
                     while not condition():

@@ -1,18 +1,15 @@
 """Answering the requests of commands."""
 
 import asyncio
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from fnmatch import translate
 from functools import partial
-from itertools import chain
 from typing import Any
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
-from xce.controller import access, archivist, checks
+from xce.controller import access, archivist, checks, dependencies, listing
 from xce.controller.backup import send_backup
 from xce.controller.callbacks import Callbacks
 from xce.controller.checks import Caller, Records
@@ -24,19 +21,17 @@ from xce.controller.primary import Primary
 from xce.controller.submit_filter import SubmitFilter
 from xce.controller.unix_groups import UnixGroups
 from xce.home import Home
+from xce.model.conditions import Known, describe, leaves
 from xce.model.errors import BadInput, XceError
-from xce.model.facts import Modified, Submitted
+from xce.model.facts import Modified, Result, Submitted
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.spec import Blobs
 from xce.model.units import format_time, now_ms, parse_duration
 from xce.net.link import Link
 from xce.protocol import requests
-from xce.state import licences, queues, restoration, views
+from xce.state import licences, restoration, verdicts, views
 from xce.store.history import STORY_PAGE
-
-ROWS_PER_PAGE = 1000
-JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
 
 
 class Service:
@@ -51,7 +46,7 @@ class Service:
     async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.Write):
             return await self._write(request, caller, client)
-        records = await self._recall(request)
+        records = await self._recall(request, caller)
         access.authorise(records, caller, request)
         if isinstance(request, requests.PastRequest):
             return await archivist.answer(self._primary, request)
@@ -59,11 +54,13 @@ class Service:
             case requests.Select():
                 if request.controllable and request.user is None and not caller.operator:
                     request = structs.replace(request, user=caller.user)
-                return await self._select(request)
+                return await listing.select(self._primary, request)
             case requests.ListJobs():
-                return await self._list(records, request)
+                return await listing.page(self._primary, records, caller, request)
             case requests.Wait():
                 return await self._wait(records, request)
+            case requests.Await():
+                return await self._await(records, caller, request)
             case requests.Story():
                 return await self._story(records, request)
             case requests.Why():
@@ -88,9 +85,12 @@ class Service:
             case requests.Backup():
                 return await send_backup(self._home, self._primary, self._membership.controllers, client)
 
-    async def _recall(self, request: requests.Request) -> Records:
+    async def _recall(self, request: requests.Request, caller: Caller) -> Records:
         """Fetches the named jobs that have left memory. More may leave while it waits."""
         named, asked = set(checks.jobs_named(request)), set[int]()
+        mentioned = dependencies.mentions(dependencies.of_request(request))
+        if names := sorted({(each.name, each.prefix) for each in mentioned if each.name is not None}):
+            named.update(await self._history.named(caller.user, names, now_ms() - dependencies.NAMES_REACH_BACK_MS))
         jobs: dict[int, Job] = {}
         blobs: Blobs = {}
         while missing := [number for number in named - asked if number not in self._state.jobs]:
@@ -98,7 +98,7 @@ class Service:
             found_jobs, found_blobs = await self._history.jobs(missing, with_blobs=checks.needs_blobs(request))
             jobs |= found_jobs
             blobs |= found_blobs
-        return Records(self._state, jobs, blobs)
+        return Records(self._state, jobs, blobs, caller.user, now_ms())
 
     async def _write(self, request: requests.WriteRequest, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.Submit) and any(
@@ -106,7 +106,11 @@ class Service:
         ):
             caller = replace(caller, unix_groups=await self._unix_groups.of(caller.user))
         await self._primary.wait_for_room()
-        records = await self._recall(request)
+        records = await self._recall(request, caller)
+        sifted: list[tuple[requests.JobRef, Result | None]] = []
+        if isinstance(request, requests.Control | requests.Modify) and request.lenient:
+            sifted = list(zip(request.jobs, access.sift(records, caller, request.jobs), strict=True))
+            request = structs.replace(request, jobs=tuple(ref for ref, problem in sifted if problem is None))
         access.authorise(records, caller, request)
         if isinstance(request, requests.Invite) and not caller.owns_personal_cluster:
             self._membership.check_invitation(request.role)
@@ -114,58 +118,45 @@ class Service:
             self._membership.check_revocation(request.name, self._address)
         request = structs.replace(request, key=f"{caller.uid} {request.key}")  # no user can take another's answer
         # A retry gets its first answer, even if the request would no longer pass the check.
-        answer, warning = self._state.answers.get(request.key), None
+        answer, warning, cause = self._state.answers.get(request.key), None, None
         if answer is None:
             fact = checks.check(records, caller, request)
             if self._state.config.submit_filter and isinstance(fact, Submitted | Modified):
                 with _reassuring(client):
                     fact, warning = await self._filter.judge(records, caller, fact)
-            if unfit := checks.warning(self._state, fact):
+            unfit, cause = checks.warning(self._state, fact)
+            if unfit:
                 warning = f"{warning} {unfit}" if warning else unfit
             answer = await self._primary.answer(fact)
         if answer.refusal is not None:
-            raise XceError(answer.refusal)
+            raise XceError(answer.refusal, answer.cause, answer.queue or "")
         if isinstance(request, requests.Invite):
             return self._membership.token_parts()
-        return {"results": answer.results, "warning": warning}
+        results = _in_order(sifted, answer.results) if sifted else answer.results
+        reply: dict[str, object] = {"results": results, "warning": warning, "warning_cause": cause}
+        if isinstance(request, requests.Submit):
+            unnamed = request.options.queue is UNSET and not request.options.queues
+            reply |= {
+                "queue": answer.queue,
+                "default_queue": unnamed and answer.queue == self._state.config.default_queue,
+            }
+        return reply
 
-    async def _select(self, request: requests.Select) -> list[int]:
-        state = self._state
-        if request.queue is not None and request.queue not in state.config.queues and not request.ended:
-            raise BadInput(queues.no_such_queue(state, request.queue))
-        matches = _matcher(request)
-        jobs, found = list(state.jobs.values()), []
-        for start in range(0, len(jobs), JOBS_PER_TURN):
-            for job in filter(matches, jobs[start : start + JOBS_PER_TURN]):
-                if not request.states or state.elements_in(job, request.states):
-                    found.append(job.id)
-            await asyncio.sleep(0)
-        ended = (
-            await self._history.select(request.name, request.queue, request.user, request.states)
-            if request.ended
-            else []
-        )
-        return IndexSet.of(chain(found, ended)).bounds
+    async def _await(self, records: Records, caller: Caller, request: requests.Await) -> object:
+        resolver = dependencies.Resolver(records.find, records.recent(caller.user, None), None)
+        left = resolver.resolve(request.depends) or Known(True)
+        jobs = {leaf.job: records.job(leaf.job) for leaf in leaves(left)}  # they may leave memory meanwhile
 
-    async def _list(self, records: Records, request: requests.ListJobs) -> object:
-        page, resume = views.Page(self._state, ROWS_PER_PAGE), None
-        for number, (job, chosen) in enumerate([records.find(ref) for ref in request.jobs]):
-            start = request.start if number == 0 else 0
-            stop = start if page.full else page.add(job, chosen, request.states, start)
-            if stop is not None:
-                resume = number, stop
-                break
-        self._add_usage(page)
-        if page.unfinished:
-            for element, ending in (await self._history.endings(list(page.unfinished))).items():
-                views.finish(page.unfinished[element], ending)
-        return {"rows": page.rows, "next": resume}
+        def is_decided() -> bool:
+            nonlocal left
+            left = verdicts.left_of(self._state, left, jobs.__getitem__, now_ms(), None)
+            return isinstance(left, Known)
 
-    def _add_usage(self, page: views.Page) -> None:
-        for row in page.rows:
-            job = self._state.jobs.get(row["id"]) if row["hosts"] else None
-            if job and (usage := self._primary.core.feed.usage.get(job.running[row["index"] or 0])):
-                row |= {"cpu_seconds": usage.cpu_ms / 1000, "peak_memory_bytes": usage.peak_memory}
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + request.seconds
+        while not await self._primary.until(set(jobs), is_decided, min(deadline, clock() + 1)) and clock() < deadline:
+            pass  # a delay runs out with no news of any job
+        return {"met": left.met if isinstance(left, Known) else None, "because": describe(left)}
 
     async def _wait(self, records: Records, request: requests.Wait) -> object:
         deadline = asyncio.get_running_loop().time() + request.seconds
@@ -228,6 +219,16 @@ def _reassuring(client: Link[Any]) -> Iterator[None]:
         task.cancel()
 
 
+def _in_order(sifted: list[tuple[requests.JobRef, Result | None]], results: tuple[Result, ...]) -> list[Result]:
+    """A retry may find a job that its first try did not, and gets the first try's results."""
+    left, merged = list(reversed(results)), []
+    for ref, problem in sifted:
+        if problem is None and left and left[-1].job == ref.job:
+            problem = left.pop()
+        merged.append(problem or Result(ref.job, problem="is not known", cause="no_such_job"))
+    return merged
+
+
 def _one_element(records: Records, ref: requests.JobRef) -> tuple[Job, int]:
     job, chosen = records.find(ref)
     elements = job.elements() if chosen is None else chosen
@@ -240,18 +241,3 @@ def _has_ended(job: Job, chosen: IndexSet | None) -> bool:
     if chosen is None:
         return not job.unended
     return not (chosen & job.pending or chosen & job.held or any(index in chosen for index in job.running))
-
-
-def _matcher(request: requests.Select) -> Callable[[Job], bool]:
-    name = re.compile(translate((request.name or "*").replace("[", "[[]"))).match  # only * and ? are special
-
-    def matches(job: Job) -> bool:
-        spec = job.spec
-        return (
-            (request.ended or job.ended_at is None)
-            and request.queue in (None, spec.queue)
-            and request.user in (None, spec.user)
-            and (request.name is None or name(spec.name) is not None)
-        )
-
-    return matches

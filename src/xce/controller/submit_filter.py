@@ -99,7 +99,7 @@ class SubmitFilter:
         except Failed as failure:
             if failure.status == _REFUSAL:
                 raise XceError(
-                    f"The submit filter refused {which}: {failure.last_words or 'it gave no reason'}"
+                    f"The submit filter refused {which}: {failure.last_words or 'it gave no reason'}", "filtered"
                 ) from None
             problem = str(failure)
         except (msgspec.DecodeError, UnicodeError, RecursionError, BadInput) as error:

@@ -4,9 +4,9 @@ import signal
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from xce.model.resources import SLOTS, Allocation, part_of
+from xce.model.resources import SLOTS, Allocation, Amounts, part_of
 from xce.model.spec import JobSpec
 
 
@@ -122,6 +122,22 @@ class Parts(Struct, array_like=True, gc=False):
         return all(part.ready for part in self.hosts.values())
 
 
+class Waning(Struct, array_like=True, gc=False):
+    """The reservations of a run that last only for a time."""
+
+    since: int
+    tenths: dict[str, int] = {}  # what is left of each that has begun to shrink
+    alarm: int = 0  # when one next does
+
+    def left_of(self, whole: Allocation) -> Allocation:
+        def some(amounts: Amounts) -> Amounts:
+            left = {name: -(-amount * self.tenths.get(name, 10) // 10) for name, amount in amounts.items()}
+            return {name: amount for name, amount in left.items() if amount}
+
+        shares = tuple(structs.replace(share, amounts=some(share.amounts)) for share in whole.shares)
+        return Allocation(shares, some(whole.shared), whole.alternative)
+
+
 class Run(Struct, array_like=True, gc=False):
     """An attempt that its hosts were given and have not all reported as over."""
 
@@ -142,6 +158,10 @@ class Run(Struct, array_like=True, gc=False):
     paused_since: int | None = None
     paused_for: int = 0
     parts: Parts | None = None  # if it has several hosts
+    by: str | None = None  # the user who has suspended or cancelled it
+    as_done: bool = False  # the cancel is to count as a success
+    yielded_for: int = 0  # the part of `paused_for` that a preemption ended
+    waning: Waning | None = None
 
     @property
     def hosts(self) -> list[str]:
@@ -154,8 +174,8 @@ class Run(Struct, array_like=True, gc=False):
 
     @property
     def remaining(self) -> Allocation:
-        """Its allocation, less the hosts that it has left."""
-        whole, parts = self.allocation, self.parts
+        """Its allocation, less the hosts that it has left and the reservations that have run out."""
+        whole, parts = self.waning.left_of(self.allocation) if self.waning else self.allocation, self.parts
         if parts is None or len(parts.hosts) == len(whole.shares):
             return whole
         return Allocation(tuple(share for share in whole.shares if share.host in parts.hosts), whole.shared)
@@ -166,6 +186,12 @@ class Run(Struct, array_like=True, gc=False):
         if self.yielded and preemption:
             held = part_of(held, lambda resource: not preemption.frees(resource))
         return Allocation(held.shares) if self.standing is Standing.GIVEN_UP else held
+
+    def paused_by(self, now: int) -> int:
+        return self.paused_for + (0 if self.paused_since is None else max(now - self.paused_since, 0))
+
+    def yielded_by(self, now: int) -> int:
+        return self.yielded_for + (self.paused_by(now) - self.paused_for) * self.yielded
 
     @property
     def expected_end(self) -> int | None:
@@ -182,3 +208,7 @@ class Ending(Struct, array_like=True, frozen=True, gc=False):
     finding: Finding
     hosts: list[str]
     outputs: tuple[bytes, bytes]
+    allocation: Allocation | None = None
+    paused: int = 0
+    yielded: int = 0  # of that
+    by: str | None = None  # who cancelled it

@@ -8,6 +8,11 @@ class XceError(Exception):
 
     exit_status = 1
 
+    def __init__(self, message: str = "", cause: str | None = None, subject: object = "") -> None:
+        """`cause` is a word for programs, such as no_such_queue, and `subject` is what it is about."""
+        super().__init__(message)
+        self.cause, self.subject = cause, str(subject)
+
 
 class BadInput(XceError):
     """The user asked for something that cannot be right."""

@@ -49,6 +49,10 @@ class Purged(_Fact, frozen=True):
     requests_before: int
 
 
+class Elapsed(_Fact, frozen=True):
+    """The time has come for some delay, deadline or duration."""
+
+
 class Requested(_Fact, frozen=True):
     """What a user asked for. `apply` remembers the key and its answer, so a retry does nothing twice."""
 
@@ -104,6 +108,7 @@ class Controlled(Requested, frozen=True):
     recalled: tuple[Job, ...] = ()  # ended jobs to requeue, in case they have left memory
     blobs: Blobs = {}
     scope: Scope = "all"  # of the signal
+    as_done: bool = False  # a running element that is cancelled ends DONE
 
 
 class Configured(Requested, frozen=True):
@@ -243,6 +248,7 @@ Fact = (
     | Restored
     | Upgraded
     | Purged
+    | Elapsed
     | Submitted
     | Modified
     | Controlled
@@ -307,6 +313,7 @@ class Result(Struct, frozen=True, gc=False):
     waiting_for: tuple[str, ...] = ()  # hosts that have yet to act
     unreachable: tuple[str, ...] = ()  # those of them that are out of contact
     problem: str | None = None
+    cause: str | None = None  # the problem, in a word for programs
 
 
 class Answer(Struct, frozen=True, gc=False):
@@ -314,3 +321,5 @@ class Answer(Struct, frozen=True, gc=False):
     results: tuple[Result, ...] = ()
     refusal: str | None = None
     invitation: Invitation | None = None  # the one that an enrolment used
+    cause: str | None = None  # of the refusal
+    queue: str | None = None  # that took a submission

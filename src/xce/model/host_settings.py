@@ -73,6 +73,7 @@ def suited_to(config: Config, spec: JobSpec, hosts: Iterable[Host]) -> Iterator[
     of_queue = hosts_of(config, config.queues.get(spec.queue, Queue()))
     for host in hosts:
         fitting = fits(spec.needs, host.info.capacity, {}) and (of_queue is None or host.name in of_queue)
+        fitting = fitting and (spec.placing is None or spec.placing.allows(host.name))
         if fitting and (not spec.select or compile_selection(spec.select)(variables_of(config, host))):
             yield host
 

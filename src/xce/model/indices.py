@@ -50,6 +50,9 @@ class IndexSet(Struct, array_like=True, gc=False):
         bounds = iter(self.bounds)
         return zip(bounds, bounds, strict=True)
 
+    def shifted(self, by: int) -> IndexSet:
+        return IndexSet([bound + by for bound in self.bounds], self.size)
+
     def __len__(self) -> int:
         return self.size
 

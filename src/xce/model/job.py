@@ -5,9 +5,8 @@ from enum import StrEnum
 from msgspec import Struct, field, structs
 
 from xce.model.attempt import Attempt, Reason
-from xce.model.conditions import After, Condition, Known
+from xce.model.conditions import Condition, conjuncts, pairs
 from xce.model.indices import IndexSet
-from xce.model.ranges import format_job
 from xce.model.resources import MEMORY
 from xce.model.spec import JobSpec
 
@@ -29,6 +28,7 @@ class Dropped(Struct, array_like=True, gc=False):
     reason: Reason
     detail: str
     at: int
+    by: str | None = None  # who cancelled them
 
 
 class Job(Struct, array_like=True, gc=False):
@@ -59,6 +59,11 @@ class Job(Struct, array_like=True, gc=False):
     released_at: int = 0  # when a user last let some of its elements go, held or ended
     dependency_met_at: int = 0
     requeued_at: dict[int, int] = {}
+    exit_codes: dict[int, IndexSet] | None = None  # the elements that ended EXIT with each; signal N is 128 + N
+    last_start: int = 0  # of any element
+    held_since: int = 0
+    held_for: int = 0
+    alarm: int = 0  # when the clock alone next changes it
 
     def spec_with(self, memory: int | None) -> JobSpec:
         return self.spec if memory is None else structs.replace(self.spec, needs=self.spec.needs | {MEMORY: memory})
@@ -88,20 +93,27 @@ class Job(Struct, array_like=True, gc=False):
         last = self.last_attempt(index)
         return Attempt(self.id, index, generation, last.number + 1 if last else 1)
 
-    def judge(self, condition: After) -> After | Known:
-        """The verdict on a dependency on this job, once there is one. An array is DONE if all its elements are."""
-        if condition.index is None:
-            ended, done = not self.unended, not (self.failed or self.cancelled)
-        elif self.has_ended(condition.index):
-            ended, done = True, condition.index in self.done
-        elif any(condition.index in live for live in (self.pending, self.held, self.running)):
-            return condition
-        else:  # the array was modified between the check of the dependency and its commit
-            return Known(False, f"there is no element {format_job(self.id, condition.index)}")
-        if not ended:
-            return condition
-        met = condition.want == "any" or done == (condition.want == "done")
-        return Known(met, f"job {format_job(self.id, condition.index)} ended {'DONE' if done else 'EXIT'}")
+    @property
+    def size(self) -> int:
+        return self.unended + self.done.size + self.failed.size + self.cancelled.size
+
+    @property
+    def ready(self) -> IndexSet:
+        """The pending elements that no dependency keeps back."""
+        if self.waiting_on is None:
+            return self.pending
+        paired = pairs(self.waiting_on)
+        free = self.pending if paired and len(paired) == len(conjuncts(self.waiting_on)) else IndexSet()
+        for each in paired:
+            free = free - each.awaiting - each.failed
+        return free
+
+    @property
+    def failed_by_partners(self) -> IndexSet:
+        found = IndexSet()
+        for each in pairs(self.waiting_on):
+            found |= each.failed
+        return found
 
 
 def all_elements(spec: JobSpec) -> IndexSet:

@@ -77,6 +77,7 @@ class Defaults(Struct, frozen=True):
 
     time: Duration | None = None
     mem: Size | None = None
+    rerun: Annotated[bool | None, Meta(description="Whether it runs again when its host is lost.")] = None
 
 
 class Maximums(Struct, frozen=True):

@@ -30,11 +30,13 @@ class Share(Struct, array_like=True, frozen=True, gc=False):
     host: str
     amounts: Amounts
     devices: dict[str, tuple[str, ...]] = {}
+    tasks: int = 0  # if the job asked for a number of them
 
 
 class Allocation(Struct, array_like=True, frozen=True, gc=False):
     shares: tuple[Share, ...]
     shared: Amounts = {}
+    alternative: int = 0  # which of the job's, from 1
 
     @property
     def host(self) -> str:

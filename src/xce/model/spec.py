@@ -4,13 +4,14 @@ import hashlib
 import os
 import re
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from xce.model.conditions import Condition
 from xce.model.element_ids import element_id
 from xce.model.execution import Execution, Handling
+from xce.model.placing import Placing, Tasks
 from xce.model.ranges import Span
-from xce.model.resources import Amounts
+from xce.model.resources import SLOTS, Allocation, Amounts, charge
 
 # Commands, environments and item lists are stored once, under their hash. No mirror receives them.
 Blobs = dict[str, bytes]
@@ -27,6 +28,20 @@ class Command(Struct, array_like=True, frozen=True, gc=False):
     script: bytes | None = None
     limits: dict[str, int] = {}  # the submitter's soft resource limits; -1 is none
     execution: Execution | None = None
+
+
+class Rare(Struct, array_like=True, frozen=True, gc=False):
+    """What few jobs have, so that the others do not pay for it."""
+
+    labels: dict[str, str] = {}
+    deadline: int | None = None
+    estimate: int | None = None  # of its run time
+    all_memory: bool = False
+    durations: dict[str, tuple[int, bool]] = {}  # how long a resource stays reserved, and whether it is freed in steps
+    turn: tuple[int, int] | None = None  # if it was moved: the job beside which it stands, and by how many steps
+
+
+USUAL = Rare()
 
 
 class JobSpec(Struct, array_like=True, frozen=True, gc=False):
@@ -59,6 +74,11 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
     exclusive: bool = False
     retry_mem: int = 0  # the percentage of its memory that it gets after a memory kill
     requeue_on: tuple[int, ...] = ()  # exit codes
+    rerun_lost: bool = True
+    stays_pending: bool = False  # when its dependency cannot be met
+    submit_host: str = ""
+    placing: Placing | None = None
+    rare: Rare | None = None
     handling: Handling | None = None
 
     @property
@@ -66,8 +86,55 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
         return (self.command, self.environment) + ((self.items,) if self.items else ())
 
     @property
-    def reruns_when_lost(self) -> bool:
+    def can_be_requeued(self) -> bool:
+        """Without its owner's asking."""
         return self.rerun and not self.attached
+
+    @property
+    def reruns_when_lost(self) -> bool:
+        return self.rerun_lost and self.can_be_requeued
+
+    @property
+    def extras(self) -> Rare:
+        return self.rare or USUAL
+
+    @property
+    def tasks(self) -> Tasks | None:
+        return self.placing.tasks if self.placing else None
+
+    @property
+    def total_slots(self) -> int:
+        tasks = self.tasks
+        return tasks.count * dict(tasks.each)[SLOTS] if tasks else self.needs.get(SLOTS, 0) * self.hosts
+
+    def with_tasks(self, count: int) -> "JobSpec":
+        """With `needs` for that many tasks on a host."""
+        placing, needs = self.placing, dict(self.needs)
+        if placing is None or placing.tasks is None or placing.tasks.per_host == count:
+            return self
+        charge(needs, dict(placing.tasks.each), count - placing.tasks.per_host)
+        placing = structs.replace(placing, tasks=structs.replace(placing.tasks, per_host=count))
+        return structs.replace(self, needs=dict(sorted(needs.items())), placing=placing)
+
+    def with_alternative(self, number: int) -> "JobSpec":
+        """They count from 1, and 0 is none."""
+        if self.placing is None or not 0 < number <= len(self.placing.alternatives):
+            return self
+        chosen = self.placing.alternatives[number - 1]
+        needs, shared = self.needs | dict(chosen.needs), self.shared | dict(chosen.shared)
+        return structs.replace(self, needs=dict(sorted(needs.items())), shared=dict(sorted(shared.items())))
+
+    def variants(self) -> list["JobSpec"]:
+        """One for each alternative."""
+        count = len(self.placing.alternatives) if self.placing else 0
+        return [self.with_alternative(number + 1) for number in range(count)] or [self]
+
+    def as_placed(self, allocation: Allocation, host: str) -> "JobSpec":
+        """With `needs` for that host, now that the scheduler has made its choices."""
+        if self.placing is None:
+            return self
+        spec = self.with_alternative(allocation.alternative).with_tasks(allocation.share_on(host).tasks or 1)
+        return structs.replace(spec, hosts=len(allocation.shares))
 
 
 _PATTERN = re.compile(rb"%([0-9]{0,2})([jaexuN%])")

@@ -5,12 +5,12 @@ the kernel does. The reply is {"result": ...}, {"error": TEXT, "status": N} or {
 Before it may come any number of {"working": true}, each of which renews the command's patience.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from xce.model import limits
-from xce.model.conditions import Want
+from xce.model.conditions import Comparison, Counted, Want
 from xce.model.config import Config
 from xce.model.execution import Execution, Handling, Scope
 from xce.model.facts import Action, HostAction, QueueAction
@@ -22,6 +22,10 @@ from xce.protocol.daemons import Cursor, Text, Vitals
 Amount = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
 Positive = Annotated[int, Meta(ge=1, le=limits.AMOUNT)]
 Priority = Annotated[int, Meta(ge=-limits.PRIORITY, le=limits.PRIORITY)]
+Duration = Annotated[int, Meta(ge=0, le=limits.DURATION_MS)]
+TaskCount = Annotated[int, Meta(ge=1, le=limits.TASKS)]
+Texts = Annotated[tuple[Text, ...], Meta(max_length=limits.HOSTS_PER_JOB)]
+Labels = Annotated[dict[Annotated[str, Meta(pattern=limits.IDENTIFIER)], Text], Meta(max_length=limits.LABELS)]
 Path = Annotated[bytes, Meta(min_length=1, max_length=limits.PATH_BYTES)]
 
 
@@ -36,6 +40,59 @@ JobRefs = Annotated[tuple[JobRef, ...], Meta(max_length=limits.TARGETS_PER_REQUE
 class Dependency(Struct, frozen=True, array_like=True):
     want: Want
     on: JobRef
+
+
+class _Expression(Struct, frozen=True, tag_field="is", forbid_unknown_fields=True):
+    """A dependency as a command writes it."""
+
+
+class OnJobs(_Expression, frozen=True, kw_only=True):
+    """About the job with this id, or about all the caller's recent jobs with this name."""
+
+    id: Amount | None = None
+    name: Text | None = None
+    prefix: bool = False
+    last: bool = False
+
+
+class IsJob(OnJobs, frozen=True, tag="job"):
+    want: Want
+    spans: tuple[Span, ...] | None = None
+    code: tuple[Comparison, Amount] | None = None
+    delay: Duration = 0
+    each: Literal["index", "position"] | None = None
+
+
+class IsCount(OnJobs, frozen=True, tag="count"):
+    of: Counted
+    op: Comparison = "=="
+    number: Amount | None = None
+
+
+class IsSingleton(_Expression, frozen=True, tag="singleton"):
+    pass
+
+
+class IsAll(_Expression, frozen=True, tag="all"):
+    of: tuple["Expression", ...]
+
+
+class IsAny(_Expression, frozen=True, tag="any"):
+    of: Annotated[tuple["Expression", ...], Meta(min_length=1)]
+
+
+class IsNot(_Expression, frozen=True, tag="not"):
+    of: "Expression"
+
+
+Expression = IsJob | IsCount | IsSingleton | IsAll | IsAny | IsNot
+
+
+class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    count: TaskCount
+    most: TaskCount | None = None
+    per_host: TaskCount | None = None
+    each: dict[Text, Annotated[int, Meta(ge=0, le=limits.AMOUNT // limits.TASKS)]] = {}
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,6 +118,20 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     retry_mem: Annotated[int, Meta(ge=0, le=10_000)] | UnsetType = UNSET
     requeue_on: Annotated[tuple[Annotated[int, Meta(ge=1, le=255)], ...], Meta(max_length=255)] | UnsetType = UNSET
     handling: Handling | UnsetType | None = UNSET
+    queues: Annotated[tuple[Text, ...], Meta(max_length=100)] = ()  # the first that takes the job
+    labels: Labels = {}  # an empty one is removed
+    depends: Expression | None = None
+    stays_pending: bool | UnsetType = UNSET
+    deadline: Annotated[int, Meta(ge=1, le=2**47)] | UnsetType | None = UNSET
+    estimate: Duration | UnsetType | None = UNSET
+    rerun_lost: Literal["yes", "no", "if_queue"] | UnsetType = UNSET
+    on_hosts: Texts | UnsetType = UNSET
+    not_on_hosts: Texts | UnsetType = UNSET
+    all_memory: bool | UnsetType = UNSET
+    tasks: TaskRequest | UnsetType | None = UNSET
+    alternatives: Annotated[tuple[dict[Text, Amount], ...], Meta(max_length=limits.ALTERNATIVES)] | UnsetType = UNSET
+    durations: dict[Text, tuple[Duration, bool]] | UnsetType = UNSET
+    move: Literal["top", "bottom"] | None = None
     hold: bool = False
     resources: dict[Text, Amount] = {}  # slots, mem, gpus and gpus:TYPE too
     after: tuple[Dependency, ...] = ()
@@ -85,12 +156,14 @@ class Submit(Write, frozen=True):
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     attached: bool = False
     limits: dict[Text, Annotated[int, Meta(ge=-1, le=2**63 - 1)]] = {}
+    host: Annotated[str, Meta(max_length=255)] = ""  # where the command runs, by its own word
     execution: Execution | None = None
 
 
 class Modify(Write, frozen=True):
     jobs: JobRefs
     options: Options
+    lenient: bool = False  # a job that is unknown or another's gives a result, and no refusal
 
 
 class Control(Write, frozen=True):
@@ -98,6 +171,8 @@ class Control(Write, frozen=True):
     jobs: JobRefs
     states: tuple[JobState, ...] = ()
     signal: Annotated[int, Meta(ge=0, le=64)] = 0
+    lenient: bool = False
+    as_done: bool = False
     scope: Scope = "all"
 
 
@@ -147,6 +222,13 @@ class Select(_Request, frozen=True):
     queue: Text | None = None
     user: Text | None = None
     states: tuple[JobState, ...] = ()
+    since: Amount = 0  # not those that ended before
+    until: Amount = limits.AMOUNT  # nor those that were submitted from then on
+    project: Text | None = None
+    labels: Labels = {}  # globs
+    names: Texts = ()  # any of these, as they stand
+    queues: Texts = ()
+    users: Texts = ()
 
 
 class ListJobs(_Request, frozen=True):
@@ -155,12 +237,21 @@ class ListJobs(_Request, frozen=True):
     jobs: JobRefs
     states: tuple[JobState, ...] = ()
     start: Amount = 0
+    more: bool = False  # the fields of `state/details.py` too
+    lenient: bool = False  # unknown jobs are listed under `missing`
 
 
 class Wait(_Request, frozen=True):
     """Each job's count of elements by state, once all have ended or the time is up."""
 
     jobs: JobRefs
+    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+
+
+class Await(_Request, frozen=True):
+    """The verdict on a dependency, once there is one or the time is up."""
+
+    depends: Expression
     seconds: Annotated[float, Meta(ge=0, le=60)] = 0
 
 
@@ -254,6 +345,7 @@ Request = (
     | Select
     | ListJobs
     | Wait
+    | Await
     | Story
     | Why
     | Output

@@ -72,6 +72,8 @@ def obstacle(what: Obstacle) -> str:
             return f"the controller has yet to answer {unconfirmed} decisions"
         case decisions.Restoring(awaited):
             return f"the cluster was restored, and has yet to hear from {awaited} of its hosts"
+        case decisions.Dependency(_, 0):
+            return "its dependency has a delay to run, or cannot be met"
         case decisions.Dependency(first, number):
             return f"depends on job {first}" + (f" and {number - 1} more" if number > 1 else "")
         case decisions.NotBefore(at):

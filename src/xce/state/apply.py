@@ -8,6 +8,7 @@ from xce.model import facts
 from xce.model.facts import Answer, Entry, Fact, Purged, Requested
 from xce.model.units import parse_duration
 from xce.state import (
+    alarms,
     control,
     dispatch,
     findings,
@@ -79,6 +80,7 @@ _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.Restored: restoration.restored,
     facts.Upgraded: _upgraded,
     facts.Purged: _purged,
+    facts.Elapsed: alarms.elapsed,
     facts.Dispatch: dispatch.dispatch,
     facts.Preempt: preemption.preempt,
     facts.Resume: preemption.resume,

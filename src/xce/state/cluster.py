@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from sortedcontainers import SortedSet
+
 from xce.model.accounts import Accounts, post
 from xce.model.attempt import Attempt, Run, Standing
-from xce.model.conditions import leaves
+from xce.model.conditions import Cue, leaves
 from xce.model.config import Config
 from xce.model.facts import Answer
 from xce.model.host import Contact, Host
@@ -50,9 +52,11 @@ class State:
     host_used: dict[str, Amounts] = field(default_factory=dict)
     host_runs: dict[str, dict[Attempt, Run]] = field(default_factory=dict)
     shared_used: Amounts = field(default_factory=dict)
-    dependants: dict[int, dict[int | None, set[int]]] = field(default_factory=dict)
+    dependants: dict[int, dict[Cue, set[int]]] = field(default_factory=dict)
     ended_jobs: set[int] = field(default_factory=set)
     blob_users: dict[str, int] = field(default_factory=dict)
+    job_alarms: "SortedSet[tuple[int, int]]" = field(default_factory=SortedSet)
+    run_alarms: "SortedSet[tuple[int, Attempt]]" = field(default_factory=SortedSet)
 
     def add_host(self, host: Host) -> None:
         self.hosts[host.name] = host
@@ -67,12 +71,16 @@ class State:
         self.runs[run.attempt] = run
         for host in run.hosts:
             self.host_runs[host][run.attempt] = run
+        if run.waning and run.waning.alarm:
+            self.run_alarms.add((run.waning.alarm, run.attempt))
         self._charge(run, 1)
 
     def remove_run(self, run: Run) -> None:
         del self.runs[run.attempt]
         for host in run.hosts:
             del self.host_runs[host][run.attempt]
+        if run.waning:
+            self.run_alarms.discard((run.waning.alarm, run.attempt))
         self._charge(run, -1)
 
     @contextmanager
@@ -108,6 +116,8 @@ class State:
         self.jobs[job.id] = job
         self.use_blobs(job.spec.hashes, blobs)
         self.watch(job)
+        if job.alarm:
+            self.job_alarms.add((job.alarm, job.id))
         if job.ended_at is not None:
             self.ended_jobs.add(job.id)
 
@@ -132,16 +142,22 @@ class State:
     def blobs_of(self, job: Job) -> Blobs:
         return {name: self.blobs[name] for name in job.spec.hashes if name in self.blobs}
 
+    def set_alarm(self, job: Job, at: int) -> None:
+        self.job_alarms.discard((job.alarm, job.id))
+        job.alarm = at
+        if at:
+            self.job_alarms.add((at, job.id))
+
     def watch(self, job: Job) -> None:
         for leaf in leaves(job.waiting_on):
-            self.dependants.setdefault(leaf.job, {}).setdefault(leaf.index, set()).add(job.id)
+            self.dependants.setdefault(leaf.job, {}).setdefault(leaf.cue, set()).add(job.id)
 
     def unwatch(self, job: Job) -> None:
-        for parent, index in {(leaf.job, leaf.index) for leaf in leaves(job.waiting_on)}:
+        for parent, cue in {(leaf.job, leaf.cue) for leaf in leaves(job.waiting_on)}:
             watched = self.dependants[parent]
-            watched[index].remove(job.id)
-            if not watched[index]:
-                del watched[index]
+            watched[cue].remove(job.id)
+            if not watched[cue]:
+                del watched[cue]
             if not watched:
                 del self.dependants[parent]
 

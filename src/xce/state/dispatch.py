@@ -15,7 +15,8 @@ def dispatch(state: State, fact: Dispatch, out: Effects) -> None:
         return
     job = state.jobs[attempt.job]
     info = state.hosts[fact.allocation.host].info
-    spec = job.spec_with(job.memory.get(attempt.index))
+    spec = job.spec_with(job.memory.get(attempt.index)).as_placed(fact.allocation, fact.allocation.host)
+    spec = lifecycle.within_deadline(spec, state.now)
     run = Run(attempt, fact.allocation, spec, info.boot_id, info.spool_id, dispatched_at=state.now)
     if len(fact.allocation.shares) > 1:
         run.parts = Parts({host: Part(ready=host == fact.allocation.host) for host in fact.allocation.hosts})
@@ -39,7 +40,7 @@ def _job_objection(state: State, fact: Dispatch) -> str | None:
         return "the job was modified"
     if fact.seen < state.scheduler_since:
         return "another scheduler may have decided meanwhile"
-    if job.waiting_on is not None:
+    if job.waiting_on is not None and attempt.index not in job.ready:
         return "the job waits for another"
     if job.spec.queue in state.paused_queues:
         return "its queue is paused"

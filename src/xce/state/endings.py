@@ -28,7 +28,7 @@ def _finished(state: State, job: Job, run: Run, finding: Finding, source: str, o
     if why is None:
         lifecycle.end(state, job, run, finding, source, out)
         return
-    lifecycle.keep_ending(job, run, finding, out)
+    lifecycle.keep_ending(state, job, run, finding, out)
     lifecycle.requeue(state, job, run, why + source, out, finding)
 
 

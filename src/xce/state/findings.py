@@ -3,7 +3,7 @@
 from xce.model.attempt import Attempt, Finding, Run, Standing, Status
 from xce.model.facts import Reported
 from xce.model.host import Host
-from xce.state import adoption, endings, lifecycle, parts, preemption, restoration
+from xce.state import adoption, durations, endings, lifecycle, parts, preemption, restoration
 from xce.state.cluster import State
 from xce.state.effects import Effects, HostChanged, JobEvent, Judged
 
@@ -35,7 +35,9 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
     job, first = state.jobs[run.attempt.job], host.name == run.allocation.host
     if first and run.started_at is None and finding.started_at is not None:
         run.started_at = finding.started_at
+        job.last_start = max(job.last_start, min(max(finding.started_at, run.dispatched_at), state.now))
         host.faults = 0
+        durations.begin(state, run)
         detail = f"attempt {run.attempt.number} on {host.name}{source}"
         lifecycle.note(state, job, run.attempt.index, "started", detail, out, finding.started_at)
     if finding.status is Status.RUNNING:

@@ -105,7 +105,7 @@ def _move_on(state: State, run: Run, parts: Parts, source: str, out: Effects) ->
     elif blameless and parts.loss:
         outcome = structs.replace(outcome, reason=Reason.LOST, detail=parts.loss)
         if outcome.started_at is None or lifecycle.may_run_again(job, run):
-            lifecycle.keep_ending(job, run, outcome, out)
+            lifecycle.keep_ending(state, job, run, outcome, out)
             lifecycle.requeue(state, job, run, parts.loss + source, out, outcome)
             return
     endings.conclude(state, job, run, outcome, source, out)

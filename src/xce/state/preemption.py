@@ -24,7 +24,7 @@ def preempt(state: State, fact: Preempt, out: Effects) -> None:
     if run is None or run.preemption or not is_steerable(state, run) or fact.number != run.preemptions + 1:
         return
     job = state.jobs[fact.attempt.job]
-    if fact.how == "requeue" and not job.spec.reruns_when_lost:
+    if fact.how == "requeue" and not job.spec.can_be_requeued:
         return
     queue = state.config.queues.get((run.spec or job.spec).queue, Queue())
     run.preemptions = fact.number
@@ -64,6 +64,7 @@ def resume(state: State, fact: Resume, out: Effects) -> None:
         for share in freed.shares
     )
     if has_room and is_steerable(state, run):
+        run.yielded_for = run.yielded_by(state.now)
         with state.recharging(run):
             run.yielded, run.preemption = False, None
         lifecycle.time_pause(state, run)

@@ -56,10 +56,10 @@ def no_such_queue(state: State, name: str) -> str:
     return f"There is no queue '{name}'. {suggest(name, state.config.queues)}"
 
 
-def entry_refusal(state: State, name: str) -> str | None:
-    """Why no job may enter this queue now."""
+def entry_refusal(state: State, name: str) -> tuple[str, str] | None:
+    """Why no job may enter this queue now, in a sentence and in a word."""
     if name not in state.config.queues:
-        return no_such_queue(state, name)
+        return no_such_queue(state, name), "no_such_queue"
     if name in state.closed_queues:
-        return f"Queue '{name}' is closed. Use another, or open it with `xce queue open {name}`."
+        return f"Queue '{name}' is closed. Use another, or open it with `xce queue open {name}`.", "queue_closed"
     return None

@@ -28,7 +28,7 @@ def restored(state: State, fact: Restored, out: Effects) -> None:
         if host.connected:
             host.contact = Contact.DISCONNECTED
     for job in state.jobs.values():
-        if job.pending and not job.spec.rerun:
+        if job.pending and not (job.spec.rerun and job.spec.rerun_lost):
             lifecycle.note_many(state, job, job.pending, "held", _MAY_HAVE_RUN, out)
             job.held, job.pending = job.held | job.pending, IndexSet()
 
@@ -44,7 +44,7 @@ def hold_if_unaccounted_for(state: State, run: Run, why: str, out: Effects) -> b
     """For an attempt that its host does not know. The log that was lost may have had its outcome."""
     job, index = state.jobs[run.attempt.job], run.attempt.index
     from_backup = run.attempt.generation < state.generation and job.id not in state.skipped_jobs
-    if not from_backup or job.spec.rerun or run.stop is Stop.CANCEL:
+    if not from_backup or (job.spec.rerun and job.spec.rerun_lost) or run.stop is Stop.CANCEL:
         return False
     del job.running[index]
     job.held.add(index)

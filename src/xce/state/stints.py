@@ -36,6 +36,6 @@ def _stint(job: Job, run: Run, end: int, outcome: Outcome, cpu_ms: int | None, p
         released = ready = at if released < at <= began else released
     for at in (job.dependency_met_at, job.requeued_at.get(run.attempt.index, 0)):
         ready = at if ready < at <= began else ready
-    paused = run.paused_for + (0 if run.paused_since is None else max(end - run.paused_since, 0))
+    paused = run.paused_by(end)
     whose = spec.user, spec.project, spec.queue
     return Stint(run.attempt, *whose, run.allocation, released, ready, began, end, paused, outcome, cpu_ms, peak_memory)

@@ -1,13 +1,13 @@
 """The state as users see it. The keys of these dictionaries are the public JSON fields."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from xce.model import host_settings, windows
 from xce.model.attempt import Ending, Run, Standing, Stop
-from xce.model.conditions import describe
+from xce.model.conditions import Known, describe
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
 from xce.model.resources import GPUS, MEMORY, SLOTS
@@ -72,8 +72,14 @@ class Page:
         return stop
 
     def _resting(self, job: Job) -> Iterator[tuple[IndexSet, Row]]:
-        if job.pending:
-            yield job.pending, {"state": JobState.PEND, "detail": self._waits_for(job)}
+        if ready := job.ready:
+            yield ready, {"state": JobState.PEND, "detail": self._waits_for(job)}
+        if job.waiting_on is not None:
+            kept_back = job.pending - ready
+            never = kept_back if isinstance(job.waiting_on, Known) else kept_back & job.failed_by_partners
+            why = job.waiting_on.because if isinstance(job.waiting_on, Known) else "its partner ended otherwise"
+            yield never, {"state": JobState.PEND, "detail": f"its dependency cannot be met: {why}"}
+            yield kept_back - never, {"state": JobState.PEND, "detail": f"waits for {describe(job.waiting_on)}"}
         if job.held:
             yield job.held, {"state": JobState.HELD}
         for dropped in job.dropped:
@@ -81,8 +87,6 @@ class Page:
             yield dropped.indices, {"state": JobState.EXIT, **fields}
 
     def _waits_for(self, job: Job) -> str:
-        if job.waiting_on is not None:
-            return f"waits for {describe(job.waiting_on)}"
         if job.spec.queue in self._state.paused_queues:
             return "its queue is paused"
         if job.spec.begin is not None and job.spec.begin > self._state.now:
@@ -148,6 +152,7 @@ def _base(job: Job, spec: JobSpec) -> Row:
         "peak_memory_bytes": None,
         "detail": "",
         **_requests(spec),
+        "labels": spec.extras.labels,
         "output": None,
         "error": None,
     }
@@ -193,12 +198,16 @@ def hosts(state: State, now: int) -> list[Row]:
         notes = [f"{what} ({why})" for what, why in reasons if why]
         if leftover := sum(run.standing is not Standing.CURRENT for run in state.host_runs[name].values()):
             notes.append(f"still charged for {leftover} attempts that their jobs have left behind")
+        runs = [run for run in state.host_runs[name].values() if run.standing is Standing.CURRENT]
+        paused = (run for run in runs if run.paused_since is not None)
         rows.append(
             {
                 "name": name,
                 "status": host_settings.flags(state.config, host, now),
                 "slots": capacity.get(SLOTS, 0),
                 "slots_used": used.get(SLOTS, 0),
+                "jobs": len(runs),
+                "suspended_slots": sum(run.allocation.share_on(name).amounts.get(SLOTS, 0) for run in paused),
                 "memory_bytes": capacity.get(MEMORY, 0),
                 "memory_reserved_bytes": used.get(MEMORY, 0),
                 "resources": [
@@ -215,11 +224,23 @@ def hosts(state: State, now: int) -> list[Row]:
 
 
 def queues(state: State, now: int) -> list[Row]:
-    pending: Counter[str] = Counter()
-    running: Counter[str] = Counter()
+    counted = "pending", "running", "held", "suspended", "pending_slots", "running_slots", "suspended_slots"
+    totals: defaultdict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(counted, 0))
     for job in state.jobs.values():
-        pending[job.spec.queue] += job.pending.size + job.held.size
-        running[job.spec.queue] += len(job.running)
+        its = totals[job.spec.queue]
+        if waiting := job.pending.size + job.held.size:
+            its["pending"] += waiting
+            its["held"] += job.held.size
+            its["pending_slots"] += waiting * job.spec.total_slots
+        for attempt in job.running.values():
+            run = state.runs[attempt]
+            paused, slots = (
+                run.paused_since is not None,
+                (share.amounts.get(SLOTS, 0) for share in run.allocation.shares),
+            )
+            its["running"] += 1
+            its["suspended"] += paused
+            its["suspended_slots" if paused else "running_slots"] += sum(slots)
     return [
         {
             "name": name,
@@ -228,8 +249,7 @@ def queues(state: State, now: int) -> list[Row]:
             "status": ["CLOSED"] * (name in state.closed_queues)
             + ["PAUSED"] * (name in state.paused_queues)
             + ["LOCKEDW"] * (not windows.status(queue.run_window, state.config.time_zone, now)[0]),
-            "pending": pending[name],
-            "running": running[name],
+            **totals[name],
             "description": queue.description,
         }
         for name, queue in sorted(state.config.queues.items(), key=lambda item: (-item[1].priority, item[0]))

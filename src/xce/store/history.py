@@ -15,10 +15,12 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import msgspec
 from msgspec import msgpack
 
+from xce.model import limits
 from xce.model.attempt import Ending
 from xce.model.envelope import TooNew
 from xce.model.job import Job, JobState
 from xce.model.spec import Blobs
+from xce.protocol.requests import Select
 from xce.state.cluster import State
 from xce.state.effects import AttemptEnded, Effects, JobEnded, JobEvent, StintEnded
 from xce.store.database import Database
@@ -36,10 +38,11 @@ CREATE TABLE IF NOT EXISTS progress (only INTEGER PRIMARY KEY, generation INTEGE
 INSERT OR IGNORE INTO progress VALUES (1, 1, 0);
 CREATE TABLE IF NOT EXISTS jobs (
     id INTEGER PRIMARY KEY, name TEXT, user TEXT, queue TEXT, any_done INTEGER, any_exit INTEGER,
-    submitted INTEGER, record BLOB
+    submitted INTEGER, ended INTEGER, project TEXT, labels TEXT, record BLOB
 );
 CREATE INDEX IF NOT EXISTS jobs_by_name ON jobs (name);
 CREATE INDEX IF NOT EXISTS jobs_by_time ON jobs (submitted);
+CREATE INDEX IF NOT EXISTS jobs_by_end ON jobs (ended);
 CREATE TABLE IF NOT EXISTS stints (
     job INTEGER, element INTEGER, generation INTEGER, number INTEGER, ready INTEGER, ended INTEGER, json TEXT,
     PRIMARY KEY (job, element, generation, number)
@@ -115,7 +118,8 @@ class History:
                 case JobEnded(job, blobs):
                     spec, any_exit = job.spec, bool(job.failed or job.cancelled)
                     keys = spec.name, spec.user, spec.queue, bool(job.done), any_exit, job.submitted_at
-                    batch.jobs.append((job.id, *keys, msgpack.encode(job)))
+                    labels = json.dumps(spec.rare.labels) if spec.rare else None
+                    batch.jobs.append((job.id, *keys, job.ended_at, spec.project, labels, msgpack.encode(job)))
                     batch.blobs |= blobs
 
     def _run(self, read: Callable[[sqlite3.Connection], T]) -> Awaitable[T]:
@@ -146,14 +150,37 @@ class History:
 
         return await self._run(read)
 
-    async def select(
-        self, name: str | None, queue: str | None, user: str | None, states: Sequence[JobState]
-    ) -> list[int]:
-        terms = {"name GLOB ?": name and name.replace("[", "[[]"), "queue = ?": queue, "user = ?": user}
-        given = {term: value for term, value in terms.items() if value is not None}
-        where = " AND ".join([*given, "(any_done AND ? OR any_exit AND ?)"])
-        values = (*given.values(), not states or JobState.DONE in states, not states or JobState.EXIT in states)
-        return await self._run(lambda db: [row[0] for row in db.execute(f"SELECT id FROM jobs WHERE {where}", values)])
+    async def blobs(self, hashes: Sequence[str]) -> Blobs:
+        statement = "SELECT hash, data FROM blobs WHERE hash IN (SELECT value FROM json_each(?))"
+        return await self._run(lambda db: dict(db.execute(statement, (json.dumps(hashes),))))
+
+    async def select(self, wanted: Select) -> list[int]:
+        terms: list[tuple[str, object]] = [
+            ("name GLOB ?", wanted.name and wanted.name.replace("[", "[[]")),
+            ("queue = ?", wanted.queue),
+            ("user = ?", wanted.user),
+            ("project = ?", wanted.project),
+            ("ended >= ?", wanted.since or None),
+            ("+submitted < ?", wanted.until),  # the + keeps SQLite from choosing this index, which narrows least
+        ]
+        for column, among in ("name", wanted.names), ("queue", wanted.queues), ("user", wanted.users):
+            terms.append((f"{column} IN (SELECT value FROM json_each(?))", json.dumps(among) if among else None))
+        given = [(term, value) for term, value in terms if value is not None]
+        where, values = [term for term, _ in given], [value for _, value in given]
+        for name, pattern in wanted.labels.items():
+            where.append("coalesce(json_extract(labels, ?), '') GLOB ?")
+            values += f'$."{name}"', pattern.replace("[", "[[]")
+        values += (not wanted.states or state in wanted.states for state in (JobState.DONE, JobState.EXIT))
+        statement = f"SELECT id FROM jobs WHERE {' AND '.join(where)} AND (any_done AND ? OR any_exit AND ?)"
+        return await self._run(lambda db: [row[0] for row in db.execute(statement, values)])
+
+    async def named(self, user: str, names: Sequence[tuple[str, bool]], since: int) -> list[int]:
+        """The user's newest that ended from then on. Each name comes with whether it is a prefix."""
+        statement = """
+            SELECT id FROM jobs WHERE name BETWEEN ? AND ? AND user = ? AND ended >= ? ORDER BY id DESC LIMIT ?
+        """
+        asked = [(name, name + "\U0010ffff" * prefix, user, since, limits.DEPENDENCIES + 1) for name, prefix in names]
+        return await self._run(lambda db: [row[0] for values in asked for row in db.execute(statement, values)])
 
     async def endings(self, elements: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Ending]:
         statement = """

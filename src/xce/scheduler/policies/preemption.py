@@ -29,7 +29,7 @@ def order_for(config: Config, holder: Holder, for_job: int | None) -> Preemption
     """A job that must not run twice is suspended, whatever its queue says. So is one whose window has closed."""
     spec = holder.spec
     queue = config.queues[spec.queue] if spec and spec.queue in config.queues else next(iter(config.queues.values()))
-    how: How = queue.when_preempted if for_job is not None and spec and spec.reruns_when_lost else "suspend"
+    how: How = queue.when_preempted if for_job is not None and spec and spec.can_be_requeued else "suspend"
     return queue.preemption(holder.preemptions + 1, how, for_job, config.releasable)
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from msgspec import structs
 
 from xce.model.attempt import Attempt, Standing
-from xce.model.conditions import leaves
+from xce.model.conditions import After, leaves
 from xce.model.facts import Entry
 from xce.model.host import Host
 from xce.model.past import Site, Stint, Submission
@@ -44,7 +44,9 @@ def assemble(
         if job not in judged:
             judged.add(job)
             # Those that let it start are the ones that had really ended by then, whatever its condition was.
-            parents = ((leaf.job, leaf.index) for leaf in leaves(jobs[job].spec.after))
+            parents = (
+                (leaf.job, leaf.index if isinstance(leaf, After) else None) for leaf in leaves(jobs[job].spec.after)
+            )
             if awaited := {key for key in parents if key in ends and ends[key] <= attempts[0].ready}:
                 workload.awaits[job] = awaited
         workload.tasks.append(task := _task(jobs[job], attempts, since, gated=job in workload.awaits))

@@ -1,0 +1,105 @@
+"""Finding jobs, and giving pages of their rows."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from fnmatch import translate
+from itertools import chain
+
+from xce.controller.checks import Caller, Records
+from xce.controller.primary import Primary
+from xce.model.errors import BadInput
+from xce.model.indices import IndexSet
+from xce.model.job import Job
+from xce.model.units import now_ms
+from xce.protocol import requests
+from xce.state import details, queues, views
+
+ROWS_PER_PAGE = 1000
+JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
+
+
+async def select(primary: Primary, request: requests.Select) -> list[int]:
+    state = primary.state
+    if request.queue is not None and request.queue not in state.config.queues and not request.ended:
+        raise BadInput(queues.no_such_queue(state, request.queue), "no_such_queue", request.queue)
+    matches = _matcher(request)
+    jobs, found = list(state.jobs.values()), []
+    for start in range(0, len(jobs), JOBS_PER_TURN):
+        for job in filter(matches, jobs[start : start + JOBS_PER_TURN]):
+            if not request.states or state.elements_in(job, request.states):
+                found.append(job.id)
+        await asyncio.sleep(0)
+    return IndexSet.of(chain(found, await primary.history.select(request) if request.ended else ())).bounds
+
+
+def _glob(pattern: str) -> Callable[[str], object]:
+    return re.compile(translate(pattern.replace("[", "[[]"))).match  # only * and ? are special
+
+
+def _matcher(request: requests.Select) -> Callable[[Job], bool]:
+    name, labels = _glob(request.name or "*"), {key: _glob(pattern) for key, pattern in request.labels.items()}
+    names, queues, users = set(request.names), set(request.queues), set(request.users)
+
+    def matches(job: Job) -> bool:
+        spec = job.spec
+        return (
+            (job.ended_at is None or (request.ended and job.ended_at >= request.since))
+            and request.queue in (None, spec.queue)
+            and request.user in (None, spec.user)
+            and request.project in (None, spec.project)
+            and job.submitted_at < request.until
+            and (request.name is None or name(spec.name) is not None)
+            and (not names or spec.name in names)
+            and (not queues or spec.queue in queues)
+            and (not users or spec.user in users)
+            and (not labels or all(test(spec.extras.labels.get(key, "")) for key, test in labels.items()))
+        )
+
+    return matches
+
+
+async def page(primary: Primary, records: Records, caller: Caller, request: requests.ListJobs) -> object:
+    found, missing = {}, []
+    for number, ref in enumerate(request.jobs):
+        try:
+            found[number] = records.find(ref)
+        except BadInput:
+            if not request.lenient:
+                raise
+            missing.append(number)
+    rows, resume = views.Page(primary.state, ROWS_PER_PAGE), None
+    for number, (job, chosen) in found.items():
+        start = request.start if number == 0 else 0
+        stop = start if rows.full else rows.add(job, chosen, request.states, start)
+        if stop is not None:
+            resume = number, stop
+            break
+    jobs, more = {job.id: job for job, _ in found.values()}, details.Details(primary.state, now_ms())
+    for row in rows.rows:
+        job = jobs[row["id"]]
+        if row["hosts"] and (usage := primary.core.feed.usage.get(job.running[row["index"] or 0])):
+            row |= {"cpu_seconds": usage.cpu_ms / 1000, "peak_memory_bytes": usage.peak_memory}
+        if request.more:
+            more.add(row, job)
+    if rows.unfinished:
+        for element, ending in (await primary.history.endings(list(rows.unfinished))).items():
+            views.finish(rows.unfinished[element], ending)
+            if request.more:
+                more.finish(rows.unfinished[element], jobs[element[0]], ending)
+    if request.more:
+        await _add_commands(
+            primary, [(row, jobs[row["id"]]) for row in rows.rows if caller.may_control(jobs[row["id"]])]
+        )
+    passed = [request.jobs[number] for number in missing if resume is None or number < resume[0]]
+    return {"rows": rows.rows, "next": resume, "missing": passed}
+
+
+async def _add_commands(primary: Primary, rows: list[tuple[views.Row, Job]]) -> None:
+    wanted, in_memory = {job.spec.command for _, job in rows}, primary.state.blobs
+    blobs = {name: in_memory[name] for name in wanted if name in in_memory}
+    if rest := sorted(wanted - blobs.keys()):
+        blobs |= await primary.history.blobs(rest)
+    commands = {name: details.command(blob) for name, blob in blobs.items()}
+    for row, job in rows:
+        row |= commands.get(job.spec.command, {})
