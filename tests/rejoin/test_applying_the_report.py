@@ -10,7 +10,7 @@ from xce.model.facts import Action, Reported, RoundEnded
 from xce.model.job import JobState
 from xce.protocol.daemons import QueryPage, Update
 from xce.protocol.requests import Dependency, JobRef
-from xce.state import effects, snapshot
+from xce.state import effects, snapshot, verdicts
 from xce.state.apply import apply_entry
 from xce.state.cluster import State
 from xce.worker.keeper.core import Exit
