@@ -9,6 +9,8 @@ from typing import Any
 from xce.cli.job_files import read_items
 from xce.cli.parsing import Parser, checked, parse_label, parse_resource, parse_text, whole
 from xce.cli.terminal import say
+from xce.client.folder import here as here
+from xce.client.folder import parse_folder
 from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.errors import BadInput
@@ -111,7 +113,7 @@ def add_job_options(parser: Parser) -> None:
     )
     add("--requeue-on", type=checked(_codes), metavar="CODE,...", help="exit codes that run it again and use no retry")
     add("--no-rerun", dest="rerun", action="store_false", help="never start a second time")
-    add("--cwd", type=checked(_folder), metavar="FOLDER", help="where it runs (here)")
+    add("--cwd", type=checked(parse_folder), metavar="FOLDER", help="where it runs (here)")
     add("--env", type=checked(_assignment), action="append", metavar="NAME=VALUE", help="set a variable; repeatable")
     add(
         "--output",
@@ -131,11 +133,6 @@ def _codes(text: str) -> list[int]:
     if not all(re.fullmatch("[0-9]{1,3}", word) and 0 < int(word) < 256 for word in words):
         raise BadInput(f"'{text}' is not a list of exit codes from 1 to 255: write it like 75,99.")
     return sorted(set(map(int, words)))
-
-
-def _folder(text: str) -> bytes:
-    path = parse_path(text)
-    return path if os.path.isabs(path) else parse_path(os.fsdecode(os.path.normpath(os.path.join(here(), path))))
 
 
 def _assignment(text: str) -> bytes:
@@ -173,13 +170,3 @@ def to_request(given: Given) -> dict[str, Any]:
             say("{} in --env is taken as it stands. An element finds its line in XCE_ITEM.")
         options["items"] = b"\0".join(read_items(given["each_line"]))
     return options
-
-
-def here() -> bytes:
-    """The current folder as the shell names it: through an automounter's link, that is the name other hosts know."""
-    try:
-        actual = os.getcwdb()
-    except FileNotFoundError:
-        raise BadInput("The current folder no longer exists. Change to another, or give --cwd.") from None
-    logical = os.environb.get(b"PWD", b"")
-    return logical if os.path.isabs(logical) and os.path.realpath(logical) == actual else actual

@@ -1,1 +1,1 @@
-"""Talking to a cluster from the same machine. Standard library only, so commands start fast."""
+"""Talking to a cluster from the same machine. What commands import here uses only the standard library."""

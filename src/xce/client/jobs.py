@@ -101,13 +101,25 @@ class OutputReader:
     """An element's output, across its attempts and any failover. After an interruption it goes on where it was."""
 
     def __init__(
-        self, connection: Connection, job: int, index: int | None, *, follow: bool, cursors: list[Row] | None = None
+        self,
+        connection: Connection,
+        job: int,
+        index: int | None,
+        *,
+        follow: bool,
+        cursors: list[Row] | None = None,
+        result: str | None = None,
+        patience: float | None = None,
     ) -> None:
-        """Readers of one file share their `cursors`, so that none repeats what another has read."""
+        """Readers of one file share their `cursors`, so that none repeats what another has read.
+
+        `patience` is for a host that is out of contact.
+        """
+        self._patience = patience or min(_HOST_PATIENCE, connection.patience)
         self._connection, self._name, self._follow = connection, format_job(job, index), follow
         ref = job, None if index is None else [(index, index, 1)]
         self._request: dict[str, Any] = {"op": "Output", "job": ref, "follow": follow, "after": 0}
-        self._request["cursors"] = cursors or [{}, {}]
+        self._request |= {"cursors": cursors or [{}, {}], "result": result}
 
     @property
     def found_an_attempt(self) -> bool:
@@ -130,9 +142,7 @@ class OutputReader:
                     return
                 continue
             unreachable_since = (unreachable_since or time.monotonic()) if finished else None
-            if unreachable_since and time.monotonic() - unreachable_since > min(
-                _HOST_PATIENCE, self._connection.patience
-            ):
+            if unreachable_since and time.monotonic() - unreachable_since > self._patience:
                 raise XceError(
                     f"The output of job {self._name} is on {result['unreachable']}, which is out of contact. "
                     f"`xce jobs {self._name} --json` gives its path."

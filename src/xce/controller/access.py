@@ -15,6 +15,7 @@ OPEN_TO_ALL = (
     requests.Wait,
     requests.Await,
     requests.Story,
+    requests.Events,
     requests.Why,
     requests.Status,
     requests.Hosts,

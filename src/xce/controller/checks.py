@@ -193,6 +193,7 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
         command=command,
         environment="",
         attached=request.attached,
+        has_result=request.has_result,
         umask=request.umask,
         submit_host=request.host,
     )

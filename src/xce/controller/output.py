@@ -9,7 +9,7 @@ from xce.controller.primary import Primary
 from xce.model.attempt import Attempt
 from xce.model.errors import XceError
 from xce.model.job import Job
-from xce.model.spec import output_paths
+from xce.model.spec import output_paths, result_path
 from xce.net.link import Link
 from xce.protocol import requests
 from xce.protocol.daemons import OpenOutput, OutputChunk, OutputEnd
@@ -65,10 +65,14 @@ class OutputRelay:
 
     async def _copy(self, job: Job, source: _Source, request: requests.Output, client: Link[Any]) -> None:
         patience, paths, spec = self._callbacks.patience, tuple(dict.fromkeys(source.paths)), job.spec
-        cursors = request.cursors[: len(paths)]
+        if request.result:
+            paths = (result_path(job.id, source.attempt.index, source.attempt.number),)
+        cursors, discard = request.cursors[: len(paths)], request.result == "discard"
         worker = await self._callbacks.call(
             source.host,
-            lambda token: OpenOutput(token, source.attempt, paths, cursors, request.follow, spec.user, spec.uid),
+            lambda token: OpenOutput(
+                token, source.attempt, paths, cursors, request.follow, spec.user, spec.uid, discard
+            ),
         )
         try:
             while isinstance(message := await asyncio.wait_for(worker.receive(), patience), OutputChunk):

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import UNSET, structs
 
 from xce.controller import access, archivist, checks, dependencies, listing
+from xce.controller import access, archivist, batches, checks, events
 from xce.controller.backup import send_backup
 from xce.controller.callbacks import Callbacks
 from xce.controller.checks import Caller, Records
@@ -44,6 +45,8 @@ class Service:
         self._unix_groups = UnixGroups()
 
     async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
+        if isinstance(request, requests.SubmitMany):
+            return await batches.submit_all(request, lambda each: self._write(each, caller, client))
         if isinstance(request, requests.Write):
             return await self._write(request, caller, client)
         records = await self._recall(request, caller)
@@ -63,6 +66,8 @@ class Service:
                 return await self._await(records, caller, request)
             case requests.Story():
                 return await self._story(records, request)
+            case requests.Events():
+                return await events.page(self._primary, records, request)
             case requests.Why():
                 job, chosen = records.find(request.job)
                 asked = await self.inquiries.ask(job.id) if "PEND" in views.counts(self._state, job, chosen) else {}

@@ -80,6 +80,7 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
     placing: Placing | None = None
     rare: Rare | None = None
     handling: Handling | None = None
+    has_result: bool = False  # it writes one to descriptor 3; that and its output stay in its worker's folder
 
     @property
     def hashes(self) -> tuple[str, ...]:
@@ -154,10 +155,17 @@ def expand_path(pattern: bytes, spec: JobSpec, job: int, index: int, host: str =
 
 
 def output_paths(spec: JobSpec, job: int, index: int, host: str = "%N") -> tuple[bytes, bytes]:
-    """Where stdout and stderr go. A relative path, which only an attached job has, lies in its worker's folder."""
+    """Where stdout and stderr go. A relative path lies in its worker's folder."""
     error = spec.error and expand_path(spec.error, spec, job, index, host)
     if spec.attached and spec.output is None:
         return b"%d.out" % job, error or b"%d.err" % job
+    if spec.has_result and spec.output is None:
+        return (output := b"%d.%d.out" % (job, index)), error or output
     pattern = spec.output or (b"xce-%j.out" if spec.array is None else b"xce-%j_%a.out")
     output = expand_path(pattern, spec, job, index, host)
     return output, error or output
+
+
+def result_path(job: int, index: int, attempt: int) -> bytes:
+    """In its worker's folder."""
+    return b"%d.%d.%d.result" % (job, index, attempt)

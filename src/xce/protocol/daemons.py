@@ -190,6 +190,7 @@ class OpenOutput(Message, frozen=True):
     follow: bool
     user: str  # the job's owner, with whose rights the files are read
     uid: int
+    discard: bool = False  # remove them unread, if they lie in the worker's own folder
 
 
 class OutputOpened(Message, frozen=True):

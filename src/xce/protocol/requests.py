@@ -7,7 +7,7 @@ Before it may come any number of {"working": true}, each of which renews the com
 
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from xce.model import limits
 from xce.model.conditions import Comparison, Counted, Want
@@ -158,6 +158,15 @@ class Submit(Write, frozen=True):
     limits: dict[Text, Annotated[int, Meta(ge=-1, le=2**63 - 1)]] = {}
     host: Annotated[str, Meta(max_length=255)] = ""  # where the command runs, by its own word
     execution: Execution | None = None
+    has_result: bool = False
+
+
+class SubmitMany(_Request, frozen=True):
+    """Submissions that share commits. Each gets the reply that it would get alone, so a bad one spoils no other."""
+
+    key: Text  # it goes before the key of each
+    environment: tuple[bytes, ...]  # and this before the environment of each
+    submissions: Annotated[tuple[Raw, ...], Meta(max_length=limits.SUBMISSIONS_PER_REQUEST)]
 
 
 class Modify(Write, frozen=True):
@@ -260,6 +269,14 @@ class Story(_Request, frozen=True):
     after: Amount = 0  # the cursor of the last event that was read
 
 
+class Events(_Request, frozen=True):
+    """A page of the stories of those jobs, or of all. It waits for one, unless the jobs have ended."""
+
+    after: tuple[Amount, Amount] | Literal["start", "now"]  # the generation and number of the last event that was read
+    jobs: JobRefs = ()
+    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+
+
 class Why(_Request, frozen=True):
     """The count of elements by state, and if any is pending, the scheduler's explanation."""
 
@@ -273,6 +290,7 @@ class Output(_Request, frozen=True):
     follow: bool = False
     after: Amount = 0  # the last attempt that was read to its end
     cursors: tuple[Cursor, Cursor] = (Cursor(), Cursor())
+    result: Literal["read", "discard"] | None = None  # in place of the output
 
 
 class Status(_Request, frozen=True):
@@ -347,6 +365,8 @@ Request = (
     | Wait
     | Await
     | Story
+    | Events
+    | SubmitMany
     | Why
     | Output
     | Status

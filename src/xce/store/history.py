@@ -200,6 +200,21 @@ class History:
         values = {"job": job, "element": element, "after": after, "most": STORY_PAGE}
         return await self._run(lambda db: db.execute(statement, values).fetchall())
 
+    async def events(self, after: int | None, jobs: Sequence[int]) -> tuple[list[Row], int]:
+        """A page of rows of number, job, element, time, event and detail, and the number of the latest of any job.
+
+        Every controller's history numbers them alike, since it holds the same events in the same order.
+        """
+        among = "AND job IN (SELECT value FROM json_each(:jobs))" if jobs else ""
+        statement = f"SELECT rowid, * FROM events WHERE rowid > :after {among} ORDER BY rowid LIMIT :most"
+        values = {"after": after, "jobs": json.dumps(jobs), "most": STORY_PAGE}
+
+        def read(db: sqlite3.Connection) -> tuple[list[Row], int]:
+            (latest,) = db.execute("SELECT coalesce(max(rowid), 0) FROM events").fetchone()
+            return [] if after is None else db.execute(statement, values).fetchall(), latest
+
+        return await self._run(read)
+
     async def stints(self, since: int, until: int) -> tuple[str, int | None]:
         """A JSON array of the first that ended from `since` on and were ready before `until`, and the next `since`."""
 

@@ -1,4 +1,4 @@
-"""Sending a job's output files, and clearing away those that only `xce run` wanted."""
+"""Sending a job's output files, and clearing away those that lie in the worker's own folder."""
 
 import asyncio
 import errno
@@ -8,9 +8,11 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from xce.home import remove_files
 from xce.net.link import Link
 from xce.protocol.daemons import Cursor, OpenOutput, OutputChunk, OutputEnd
 from xce.worker.keeper import account
@@ -25,6 +27,11 @@ _readers = ThreadPoolExecutor(STREAMS, "output")
 
 
 async def send_output(link: Link[Any], order: OpenOutput, folder: str, host: str, running: Callable[[], bool]) -> None:
+    if order.discard:
+        ours = (os.path.join(folder, os.fsdecode(path)) for path in order.paths if not os.path.isabs(path))
+        await asyncio.wrap_future(_readers.submit(remove_files, *ours))
+        link.send(OutputEnd())
+        return
     files = [_File(path, order, folder) for path in order.paths]
     cursors, pause, last_sent = list(order.cursors), _QUICKEST_POLL, time.monotonic()
     while True:
@@ -81,5 +88,7 @@ class _File:
 
 def clear_old_output(folder: str, running_jobs: set[int]) -> None:
     for path in Path(folder).glob("[0-9]*.*"):
-        if time.time() - path.stat().st_mtime > KEEP_ATTACHED_OUTPUT and path.stem not in map(str, running_jobs):
-            path.unlink()
+        with suppress(FileNotFoundError):  # a result that was just discarded
+            job = int(path.name.partition(".")[0])
+            if time.time() - path.stat().st_mtime > KEEP_ATTACHED_OUTPUT and job not in running_jobs:
+                path.unlink()

@@ -15,7 +15,7 @@ from msgspec import msgpack
 
 from xce.model.attempt import Attempt
 from xce.model.resources import SLOTS
-from xce.model.spec import Command, JobSpec, output_paths
+from xce.model.spec import Command, JobSpec, output_paths, result_path
 from xce.protocol.daemons import Launch
 from xce.worker.keeper import account
 from xce.worker.keeper.account import Account
@@ -80,6 +80,9 @@ class Program:
         self._outputs = output_paths(spec, launch.attempt.job, launch.attempt.index, host)
         ours = (path for path in self._outputs if not os.path.isabs(path))
         self._opened = {path: _open_ours(launch, path, folder, owner, cleanup) for path in ours}
+        if spec.has_result:
+            result = result_path(launch.attempt.job, launch.attempt.index, launch.attempt.number)
+            self._third_stream = _open_ours(launch, result, folder, owner, cleanup)
         if owner is None:
             self._open_its_paths()
 
@@ -101,7 +104,8 @@ class Program:
 
     def spawn(self, third_stream: int | None = None) -> int:
         """`third_stream` becomes its descriptor 3."""
-        self._third_stream = third_stream
+        if third_stream is not None:
+            self._third_stream = third_stream
         return self._run(self._spawn) if self._owner is None else self._spawn_as(self._owner)
 
     def _run(self, execute: Callable[[bytes, list[bytes]], int]) -> int:
@@ -208,7 +212,7 @@ def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account 
 
 
 def _open_ours(launch: Launch, name: bytes, folder: Folder, owner: Account | None, cleanup: ExitStack) -> int:
-    """An attached job's output, in our private folder."""
+    """An output or a result, in our private folder."""
     descriptor = _open_output(launch, os.path.join(os.fsencode(folder.output), name), cleanup, ours=True)
     if owner is not None:
         os.fchown(descriptor, owner.uid, owner.gid)  # so that the job can open /dev/stdout

@@ -1,0 +1,218 @@
+"""Turning Python values into a submission."""
+
+import os
+import re
+import resource
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, TypedDict
+
+from xce.client.jobs import Ref
+from xce.client.records import Job
+from xce.client.folder import here, parse_folder
+from xce.model.option_values import parse_gpus, parse_output_path
+from xce.model import limits
+from xce.model.errors import BadInput, suggest
+from xce.model.ranges import check_spans, parse_array, parse_job
+from xce.model.units import now_ms, parse_duration, parse_size, parse_time
+
+Path = str | os.PathLike[str]
+Word = Path | bytes
+JobName = int | str | Job
+
+
+class CallOptions(TypedDict, total=False):
+    """The options that make sense for a function's job."""
+
+    name: str
+    queue: str
+    project: str
+    priority: int
+    hold: bool
+    begin: datetime | str
+    cpus: int
+    mem: str
+    gpus: int | str
+    hosts: int
+    select: str
+    exclusive: bool
+    resources: Mapping[str, int]
+    time: timedelta | str
+    after: JobName | Iterable[JobName]
+    after_any: JobName | Iterable[JobName]
+    after_fail: JobName | Iterable[JobName]
+    retries: int
+    rerun: bool
+    cwd: Path
+    env: Mapping[str, str]
+    output: Path
+    error: Path
+
+
+class Options(CallOptions, total=False):
+    """A job's options, named as those of `xce submit`."""
+
+    array: range | str
+    items: Iterable[Word]
+    max_running: int
+    max_failures: int
+
+
+class Submission(NamedTuple):
+    request: dict[str, Any]
+    environment: tuple[tuple[bytes, bytes], ...]  # the caller's; it is sent once for all that share it
+    size: int
+
+
+def prepare(command: Sequence[Word], options: Options, *, script: bytes | None = None) -> Submission:
+    """It takes the folder, environment and umask as they are now."""
+    if isinstance(command, str | bytes):
+        raise BadInput('Give the command as a list of words. For a shell, write ["sh", "-c", "..."].')
+    argv, given = list(map(os.fsencode, command)), convert(options)
+    if argv and not argv[0]:
+        raise BadInput("The command is empty.")
+    given.setdefault("name", os.path.basename(argv[0])[:255].decode(errors="replace") if argv else "items")
+    given["cwd"] = given.get("cwd") or here()
+    request = {
+        "options": given,
+        "argv": argv,
+        "script": script,
+        "umask": _umask(),
+        "limits": {
+            name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in limits.CARRIED_LIMITS
+        },
+    }
+    size = sum(map(len, (*argv, *given["environment"], script or b"", given.get("items", b""))))
+    return Submission(request, tuple(os.environb.items()), size)
+
+
+def _umask() -> int:
+    """`os.umask` reads it only by changing it, which other threads would see."""
+    with open("/proc/self/status", "rb") as file:
+        return int(re.findall(rb"\nUmask:\s*(\d+)", file.read())[0], 8)
+
+
+def to_ref(job: JobName) -> Ref:
+    if isinstance(job, bool) or not isinstance(job, int | str | Job):
+        raise TypeError(f"a job is an id, a string such as '12[3]' or a Job, not {type(job).__name__}")
+    return parse_job(str(job))
+
+
+def convert(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The `options` of a request. One that is None is left out."""
+    given: dict[str, Any] = {"resources": {}, "after": [], "environment": []}
+    for name, value in options.items():
+        if name not in _READERS:
+            raise TypeError(f"There is no option '{name}'. {suggest(name, _READERS)}")
+        try:
+            found = {} if value is None else _READERS[name](value)
+        except BadInput as error:
+            raise BadInput(f"{name}: {error}") from None
+        except TypeError as error:
+            raise TypeError(f"{name}: {error}") from None
+        given["resources"] |= found.pop("resources", {})
+        given["after"] += found.pop("after", [])
+        given |= found
+    return given
+
+
+def _expect(value: Any, kind: type, what: str) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"give {what}, not {type(value).__name__}")
+    return value
+
+
+def _whole(value: Any, least: int, most: int = limits.AMOUNT) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"give a whole number, not {type(value).__name__}")
+    if not least <= value <= most:
+        raise BadInput(f"must be at least {least}." if value < least else f"must be at most {most:,}.")
+    return int(value)
+
+
+def _text(value: Any) -> str:
+    if not 0 < len(_expect(value, str, "a string")) <= limits.NAME_LENGTH:
+        raise BadInput(f"must have from 1 to {limits.NAME_LENGTH} characters.")
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _flag(value: Any) -> bool:
+    return bool(_expect(value, bool, "True or False"))
+
+
+def _time_limit(value: timedelta | str) -> int | None:
+    if not isinstance(value, timedelta):
+        return parse_duration(str(value)) or None
+    if value < timedelta():
+        raise BadInput("must not be negative.")
+    return parse_duration(f"{value.total_seconds():f}s") or None
+
+
+def _array(value: range | str) -> dict[str, Any]:
+    if not isinstance(value, range):
+        spans, cap = parse_array(_expect(value, str, "a range, or a string such as '1-100'"))
+        return {name: each for name, each in (("array", spans), ("max_running", cap)) if each is not None}
+    if not value or min(value[0], value[-1]) < 0:
+        raise BadInput(f"{value} is empty, or has a negative index.")
+    spans = [(min(value[0], value[-1]), max(value[0], value[-1]), abs(value.step))]
+    check_spans(spans)
+    return {"array": spans}
+
+
+def _items(value: Iterable[Word]) -> bytes:
+    if isinstance(value, str | bytes):
+        raise TypeError("give a list, with an item for each element")
+    items = list(map(os.fsencode, value))
+    if not items or any(b"\0" in item for item in items):
+        raise BadInput("there must be at least one, and none may hold a NUL byte.")
+    if len(joined := b"\0".join(items)) > limits.ITEM_LIST_BYTES:
+        raise BadInput(f"together they are larger than the limit of {limits.ITEM_LIST_BYTES // limits.MIB}M.")
+    return joined
+
+
+def _after(want: str, value: JobName | Iterable[JobName]) -> dict[str, Any]:
+    return {"after": [(want, to_ref(job)) for job in ([value] if isinstance(value, int | str | Job) else value)]}
+
+
+def _resources(value: Mapping[str, int]) -> dict[str, int]:
+    if built_in := _expect(value, Mapping, "a dictionary").keys() & {"slots", "mem"}:
+        raise BadInput(f"'{min(built_in)}' has an option of its own: cpus or mem.")
+    return {_text(name): _whole(amount, 0) for name, amount in value.items()}
+
+
+def _environment(value: Mapping[str, str]) -> list[bytes]:
+    for name in _expect(value, Mapping, "a dictionary"):
+        if not name or "=" in name:
+            raise BadInput(f"'{name}' cannot be the name of a variable.")
+    return [os.fsencode(name) + b"=" + os.fsencode(text) for name, text in value.items()]
+
+
+_READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "name": lambda value: {"name": _text(value)},
+    "queue": lambda value: {"queue": _text(value)},
+    "project": lambda value: {"project": _text(value)},
+    "priority": lambda value: {"priority": _whole(value, -limits.PRIORITY, limits.PRIORITY)},
+    "hold": lambda value: {"hold": _flag(value)},
+    "begin": lambda value: {"begin": parse_time(str(value), now_ms())},
+    "cpus": lambda value: {"resources": {"slots": _whole(value, 1, 1 << 20)}},
+    "mem": lambda value: {"resources": {"mem": parse_size(str(value))}},
+    "gpus": lambda value: {"resources": parse_gpus(str(value))},
+    "hosts": lambda value: {"hosts": _whole(value, 1, limits.HOSTS_PER_JOB)},
+    "select": lambda value: {"select": _text(value)},
+    "exclusive": lambda value: {"exclusive": _flag(value)},
+    "resources": lambda value: {"resources": _resources(value)},
+    "time": lambda value: {"time_limit": _time_limit(value)},
+    "after": lambda value: _after("done", value),
+    "after_any": lambda value: _after("any", value),
+    "after_fail": lambda value: _after("exit", value),
+    "retries": lambda value: {"retries": _whole(value, 0, 1_000_000)},
+    "rerun": lambda value: {"rerun": _flag(value)},
+    "cwd": lambda value: {"cwd": parse_folder(os.fsdecode(value))},
+    "env": lambda value: {"environment": _environment(value)},
+    "output": lambda value: {"output": parse_output_path(os.fsdecode(value))},
+    "error": lambda value: {"error": parse_output_path(os.fsdecode(value))},
+    "array": _array,
+    "items": lambda value: {"items": _items(value)},
+    "max_running": lambda value: {"max_running": _whole(value, 1)},
+    "max_failures": lambda value: {"max_failures": _whole(value, 1)},
+}

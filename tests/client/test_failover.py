@@ -1,0 +1,57 @@
+"""The client and the executor while primaries die."""
+
+import os
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import xce
+from tests.faults.site import Site
+from tests.harness import PATIENCE, until
+
+pytestmark = pytest.mark.slow
+
+
+def test_submissions_events_and_futures_go_on_through_failovers(cluster, enter):
+    site = Site(cluster, controllers=2)
+    cluster.join_worker("far")
+    enter(cluster)
+    gate, client = cluster.work / "gate", xce.Client()
+
+    def behind_gate(number):
+        while not os.path.exists(gate):
+            time.sleep(0.05)
+        return -number
+
+    def read_until(stream, name):
+        seen = []
+        for event in stream:
+            seen.append(event)
+            if (event.event, event.id) == ("ended", name()):
+                return seen
+
+    last = []
+    with xce.Executor() as executor, ThreadPoolExecutor() as threads:
+        followed = threads.submit(read_until, client.events(), lambda: last and last[0])
+        results = executor.map(behind_gate, range(3), timeout=3 * PATIENCE)
+        until(lambda: len(client.jobs(state="RUN")) == 3, "the array to run")
+        ids = []
+        for turn in range(3):
+            dead, futures = threads.submit(site.kill_primary), []
+            while not dead.done() or len(futures) < 100:  # so that some are in flight when it dies
+                futures += [client.submit_nowait(["true"], hold=True, name=f"{turn}-{len(futures)}")]
+                futures[max(len(futures) - 20, 0)].result()
+            ids += [future.result() for future in futures]
+            assert client.jobs(ids[-1])[0].state == "HELD"
+            site.start_controller(dead.result())
+        gate.touch()
+        assert list(results) == [0, -1, -2]
+        last.append(client.submit(["true"], hold=True))
+        client.cancel(*last)
+        assert followed.result(PATIENCE) == list(client.events(after="", follow=False))
+
+    held = client.jobs(state="HELD")
+    assert [job.id for job in held] == sorted(ids)
+    assert set(Counter(job.name for job in held).values()) == {1}
