@@ -6,7 +6,7 @@ import xce
 from tests.harness import Cluster
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def shared_cluster(tmp_path_factory):
     made = Cluster(tmp_path_factory.mktemp("shared"))
     try:

@@ -198,6 +198,7 @@ def test_events_are_the_stories_and_resume_anywhere(idle, client):
         assert list(client.events(after=event.cursor, follow=False)) == events[number + 1 :]
 
 
+@pytest.mark.slow
 def test_events_come_in_pages_without_a_gap(client):
     ids = [future.result() for future in [client.submit_nowait(["true"], hold=True) for _ in range(1100)]]
     client.cancel(*ids)

@@ -151,6 +151,7 @@ def test_a_cancel_from_outside_and_a_refusal_reach_the_future(client):
         xce.Executor(array="1-3")
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_jobs(idle, client):
     code = "import time, xce\nwith xce.Executor() as executor:\n    executor.submit(time.sleep, 1000)"
     program = idle.popen("-c", code, program=sys.executable, preexec_fn=_default_interrupt)

@@ -30,7 +30,8 @@ def test_submissions_events_and_futures_go_on_through_failovers(cluster, enter):
         for event in stream:
             seen.append(event)
             if (event.event, event.id) == ("ended", name()):
-                return seen
+                break
+        return seen
 
     last = []
     with xce.Executor() as executor, ThreadPoolExecutor() as threads:

@@ -28,6 +28,7 @@ JOBS: Commands = {
     "signal": ("control", "send a signal to running jobs"),
     "launch": ("launch", "inside a job, start tasks on its hosts"),
     "modify": ("control", "change a job's options"),
+    "completion": ("completion", "print the script with which bash or zsh completes these commands"),
     "compat": ("compat", "put the commands of LSF and Slurm on PATH"),
 }
 CLUSTER: Commands = {

@@ -12,6 +12,14 @@ from xce.model.units import format_size
 T = TypeVar("T")
 
 
+class HelpShown(SystemExit):
+    """It carries the parser, so that completion can learn a command's options by asking it for help."""
+
+    def __init__(self, parser: "Parser") -> None:
+        super().__init__(0)
+        self.parser = parser
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str = "", example: str = "", **settings: Any) -> None:
         super().__init__(
@@ -29,6 +37,10 @@ class Parser(argparse.ArgumentParser):
             raise BadInput(f"There is no option {unknown[1]}. {way_out}")
         message = message.removeprefix("argument ")
         raise BadInput(message if message.endswith((".", "?")) else f"{message}. See `{self.prog} --help`.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        """Only --help comes here, since `error` raises."""
+        raise HelpShown(self)
 
     def long_options(self) -> list[str]:
         return [name for name in self._option_string_actions if name.startswith("--")]

@@ -5,13 +5,16 @@ keeps for the caller to fetch. So nothing needs a shared file system.
 """
 
 import base64
+import io
 import json
+import marshal
 import os
 import pickle
 import shlex
 import sys
 import traceback
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -26,15 +29,27 @@ class RemoteTraceback(Exception):
     """The cause of an exception that a job raised. It holds the traceback as text."""
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        if isinstance(value, CodeType):  # cloudpickle leaves out its file's name, which a traceback needs
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def _dumps(value: object) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
 def script(python: str, function: Callable[..., object]) -> bytes:
     """In an array, the function takes the element's item. Otherwise it takes nothing."""
     about = {"python": _python(), "path": list(map(os.path.abspath, sys.path))}
     head = f'#!/bin/sh\nexec {shlex.quote(python)} -P -m {__name__} "$0"\n{json.dumps(about)}\n'
-    return os.fsencode(head) + bytes(cloudpickle.dumps(function))
+    return os.fsencode(head) + _dumps(function)
 
 
 def item(argument: object) -> bytes:
-    return base64.b64encode(cloudpickle.dumps(argument))
+    return base64.b64encode(_dumps(argument))
 
 
 def unpack(outcome: bytes, where: str) -> tuple[Any, BaseException | None]:
@@ -73,7 +88,7 @@ def _main(path: str) -> int:
     try:
         function = pickle.loads(pickled)
         result = function() if own is None else function(pickle.loads(base64.b64decode(own)))
-        value, trace = cloudpickle.dumps(result), None
+        value, trace = _dumps(result), None
     except BaseException as error:
         if os.getpid() != pid:
             raise  # a child that the function forked is exiting
@@ -93,7 +108,7 @@ def _without_ours(error: BaseException) -> Any:
 
 def _pickled(error: BaseException) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(error))
+        return _dumps(error)
     except Exception as problem:  # noqa: BLE001  # it holds something like a lock
         return pickle.dumps(XceError(f"{type(error).__name__}: {error} (it cannot be pickled: {problem})"))
 
