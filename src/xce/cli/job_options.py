@@ -14,7 +14,7 @@ from xce.client.folder import parse_folder
 from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.errors import BadInput
-from xce.model.option_values import parse_factor, parse_gpus, parse_output_path, parse_path
+from xce.model.option_values import parse_factor, parse_gpus, parse_output_path
 from xce.model.ranges import parse_array, parse_jobs
 from xce.model.units import format_time, now_ms, parse_duration, parse_size, parse_time
 

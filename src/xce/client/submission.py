@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypedDict
 
+from xce.client.folder import here, parse_folder
 from xce.client.jobs import Ref
 from xce.client.records import Job
-from xce.client.folder import here, parse_folder
-from xce.model.option_values import parse_gpus, parse_output_path
 from xce.model import limits
 from xce.model.errors import BadInput, suggest
+from xce.model.option_values import parse_gpus, parse_output_path
 from xce.model.ranges import check_spans, parse_array, parse_job
 from xce.model.units import now_ms, parse_duration, parse_size, parse_time
 
