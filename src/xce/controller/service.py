@@ -9,8 +9,7 @@ from typing import Any
 
 from msgspec import UNSET, structs
 
-from xce.controller import access, archivist, checks, dependencies, listing
-from xce.controller import access, archivist, batches, checks, events
+from xce.controller import access, archivist, batches, checks, dependencies, events, listing
 from xce.controller.backup import send_backup
 from xce.controller.callbacks import Callbacks
 from xce.controller.checks import Caller, Records
