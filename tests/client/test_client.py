@@ -206,7 +206,7 @@ def test_events_come_in_pages_without_a_gap(client):
     assert [(event.id, event.event) for event in events] == [(n, kind) for kind in ("submitted", "ended") for n in ids]
 
 
-@pytest.mark.parametrize(("cursor", "words"), [("x", "not the cursor"), ("1.999999999", "past"), ("7.1", "restored")])
+@pytest.mark.parametrize(("cursor", "words"), [("x", "not the cursor"), ("1-999999999", "past"), ("7-1", "restored")])
 def test_a_foreign_cursor_is_refused(client, cursor, words):
     with pytest.raises(xce.BadInput, match=words):
         client.events(after=cursor)

@@ -118,7 +118,7 @@ class Client:
             raise BadInput(f"Name up to {limits.TARGETS_PER_REQUEST:,} whole jobs, or none for the events of all.")
         place: object = "start" if refs or after == "" else "now"
         if after:
-            if not (match := re.fullmatch(r"([0-9]{1,9})\.([0-9]{1,18})", after)):
+            if not (match := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,18})", after)):
                 raise BadInput(f"'{after}' is not the cursor of an event.")
             place = int(match[1]), int(match[2])
         # Not left to the generator, or "now" would be whenever it is first read.
@@ -131,7 +131,7 @@ class Client:
     def _follow(self, refs: list[Ref], page: Any, follow: bool) -> Iterator[Event]:
         while True:
             for number, job, index, time, event, detail in page["events"]:
-                yield Event(job, index, datetime.fromisoformat(time), event, detail, f"{page['next'][0]}.{number}")
+                yield Event(job, index, datetime.fromisoformat(time), event, detail, f"{page['next'][0]}-{number}")
             if page["ended"] or not (follow or page["more"]):
                 return
             page = self._events(refs, page["next"], _LONGEST_WAIT if follow else 0)

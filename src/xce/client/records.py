@@ -72,8 +72,8 @@ class JobFailed(XceError):
     """A function's job ended without a result or an exception: it was killed, or could not start."""
 
     def __init__(self, message: str, job: Job) -> None:
-        super().__init__(message, job)
+        super().__init__(message)
         self.job = job
 
-    def __str__(self) -> str:
-        return str(self.args[0])
+    def __reduce__(self) -> tuple[type["JobFailed"], tuple[str, Job]]:
+        return JobFailed, (str(self), self.job)
