@@ -1,5 +1,6 @@
 """The books, added up afresh and held against the running totals."""
 
+import math
 from collections import Counter
 
 from tests.faultsim.world import Violation
@@ -7,19 +8,21 @@ from xce.model.attempt import Standing
 from xce.model.host import Contact
 
 
-def _add(total, amounts, freed):
+def _add(total, amounts, freed, tenths):
     for name in amounts.keys() - freed:
-        total[name] = total.get(name, 0) + amounts[name]
+        if left := math.ceil(amounts[name] * tenths.get(name, 10) / 10):
+            total[name] = total.get(name, 0) + left
 
 
 def _totals(runs):
     hosts, shared = {}, {}
     for run in runs:
         freed = {"slots", *run.preemption.releasable} if run.yielded else ()
+        tenths = run.waning.tenths if run.waning else {}
         for share in (share for share in run.allocation.shares if share.host in run.hosts):
-            _add(hosts.setdefault(share.host, {}), share.amounts, freed)
+            _add(hosts.setdefault(share.host, {}), share.amounts, freed, tenths)
         if run.standing is not Standing.GIVEN_UP:
-            _add(shared, run.allocation.shared, freed)
+            _add(shared, run.allocation.shared, freed, tenths)
     return hosts, shared
 
 

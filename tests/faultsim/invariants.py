@@ -15,6 +15,11 @@ from xce.state.apply import apply
 from xce.state.cluster import State
 
 _SIGNS = {
+    "to count as DONE": "seen: cancelled as done",
+    "its deadline of": "seen: deadline passed",
+    "has run out": "seen: reservation ran out",
+    "began over": "seen: delay ran out",
+    "its partner in job": "seen: partner failed",
     "suspended: for job": "seen: suspended for another job",
     "suspended: while": "seen: suspended by a run window",
     "requeued: preempted": "seen: requeued for another job",
@@ -81,6 +86,8 @@ class Auditor:
                 books.check_dispatch(self.state, run)
                 licences.check_dispatch(self.state, run)
                 policies.check_dispatch(self.state, run, fact.at)
+                world.counts["seen: tasks spread unevenly"] += len({each.tasks for each in run.allocation.shares}) > 1
+                world.counts["seen: second alternative"] += run.allocation.alternative == 2
                 world.counts["seen: GPU given out"] += bool(run.allocation.shares[0].devices)
                 world.counts["seen: more memory after a kill"] += run.spec.needs.get(MEMORY, 0) > 100 << 20
 

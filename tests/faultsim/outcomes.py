@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 
+from msgspec import structs
+
 from tests.faultsim.wide import WideAttempts
 from tests.faultsim.world import TICK, Violation
 from xce.model import facts
 from xce.model.attempt import Reason, Standing, Status
-from xce.model.conditions import leaves
+from xce.model.conditions import After, AllOf, AnyOf, Count, Not, Paired, Singleton
 from xce.model.facts import Action
 from xce.model.units import seconds
 from xce.state import effects
@@ -41,6 +43,8 @@ class Outcomes:
         self._newest = {}
         self._cancelled = set()  # elements
         self._stopping = set()  # attempts
+        self._requeued, self._as_done = set(), set()  # some of those
+        self._names = {}
         self._retries = Counter()
         self._verdicts = defaultdict(set)
         self._time_limits = {}  # the shortest that each job has had
@@ -70,6 +74,11 @@ class Outcomes:
                 actions = _CANCELS + (Action.REQUEUE,) * run.spec.rerun
                 if _names(fact, actions, run.attempt.job, run.attempt.index):
                     self._stopping.add(run.attempt)
+                    if fact.action in _CANCELS:
+                        self._requeued.discard(run.attempt)
+                        self._as_done.update([run.attempt] * fact.as_done)
+                    elif (run.attempt.job, run.attempt.index) not in self._cancelled:
+                        self._requeued.add(run.attempt)
         elif isinstance(fact, facts.HostControlled) and fact.action == "forget" and not repeated:
             if fact.host in self._state.hosts and not self._state.hosts[fact.host].connected:
                 self.forgotten.update((attempt, fact.host) for attempt in self._state.host_runs[fact.host])
@@ -100,6 +109,10 @@ class Outcomes:
                 case effects.AttemptEnded(ending):
                     endings[ending.finding.attempt] = ending.finding
                     self._check_ending(fact, ending.finding)
+        for run in (effect.run for effect in happened if isinstance(effect, effects.Dispatched | effects.Steered)):
+            if run.spec and run.spec.extras.deadline:  # which cuts its limit
+                job, limit = run.attempt.job, run.spec.time_limit
+                self._time_limits[job] = min(limit, self._time_limits.get(job, limit))
         for job in touched.values():
             self._check_moves(fact, job)
         for run in were_current:
@@ -113,12 +126,38 @@ class Outcomes:
         attempt, element = run.attempt, (run.attempt.job, run.attempt.index)
         if self.places[attempt.job][attempt.index] != "pending" or attempt in self.dispatched_to:
             raise Violation(f"{attempt} is dispatched twice, or while it is not pending", attempt.job)
-        for leaf in leaves(run.spec.after):
-            if leaf.want not in self._verdicts[leaf.job, leaf.index]:
-                raise Violation(f"{attempt} is dispatched before {leaf}", attempt.job)
+        if run.spec.after and not self._has_held(run.spec.after, *element):
+            raise Violation(f"{attempt} is dispatched before {run.spec.after}", attempt.job)
         self.dispatched_to[attempt], self._boots[attempt] = run.allocation.host, run.boot_id
         self._newest[element] = attempt
         self.wide.dispatched(run)
+
+    def _has_held(self, condition, job, index):
+        verdicts = self._verdicts
+        match condition:
+            case AllOf(parts) | AnyOf(parts):
+                return (all if isinstance(condition, AllOf) else any)(
+                    self._has_held(each, job, index) for each in parts
+                )
+            case Not(After(parent, element, "done")):
+                return "exit" in verdicts[parent, element]
+            case After(parent, element, "started"):
+                elements = self.places[parent] if element is None else [element]
+                return all((parent, each) in self._newest or verdicts[parent, each] for each in elements)
+            case After(parent, element, want):
+                return want in verdicts[parent, element]
+            case Paired(parent, want):
+                return want in verdicts[parent, index if index in self.places[parent] else None]
+            case Count(parent, "done", ">=", number):
+                return sum("done" in verdicts[parent, each] for each in self.places[parent]) >= number
+            case Singleton():
+                namesakes = (other for other, name in self._names.items() if other < job and name == self._names[job])
+                return all(verdicts[other, None] for other in namesakes)
+        raise AssertionError(condition)
+
+    def _may_rerun(self, attempt):
+        spec = self._state.jobs[attempt.job].spec
+        return spec.rerun and (spec.rerun_lost or attempt in self._requeued)
 
     def _check_adoption(self, job, index):
         attempt = self._newest[job, index]
@@ -131,6 +170,8 @@ class Outcomes:
         execution = self._execution(attempt)
         if attempt != self._newest[attempt.job, attempt.index]:
             raise Violation(f"the outcome of {attempt} is recorded, though a newer attempt exists", attempt.job)
+        if attempt in self._as_done and finding.reason is None and finding.detail:
+            finding = structs.replace(finding, reason=Reason.CANCELLED)
         if finding.reason is Reason.LAUNCH:
             true = execution is None or not execution.started
         elif finding.exit_code is not None or finding.signal is not None or finding.reason is None:
@@ -166,7 +207,9 @@ class Outcomes:
 
     def _over_time(self, execution, ran_ms):
         limit = self._time_limits.get(execution.launch.attempt.job)
-        return limit is not None and ran_ms + 1 >= limit
+        deadline = execution.launch.spec.extras.deadline
+        overdue = deadline is not None and execution.started_at + ran_ms + 2 >= deadline  # by its host's clock
+        return overdue or (limit is not None and ran_ms + 1 >= limit)
 
     def may_be_killed(self, execution):
         attempt = execution.launch.attempt
@@ -180,7 +223,7 @@ class Outcomes:
         """The fact is one of the three that let a job move on without its host's word."""
         if attempt in self.wide.hosts_of:
             return self.wide.was_cut_loose(attempt, self.dispatched_to[attempt])
-        if isinstance(fact, facts.HostLost) and self._state.jobs[attempt.job].spec.rerun:
+        if isinstance(fact, facts.HostLost) and self._may_rerun(attempt):
             return self._is_long_silent(fact.host)
         return self._is_forgotten(attempt) or _names(fact, (Action.FORCE_CANCEL,), attempt.job, attempt.index)
 
@@ -190,7 +233,7 @@ class Outcomes:
         if _names(fact, (Action.FORCE_CANCEL,), attempt.job, attempt.index):
             return run.hosts
         if isinstance(fact, facts.HostLost) and fact.host in run.hosts and self._is_long_silent(fact.host):
-            return [fact.host] * (run.spec.rerun or run.allocation.host not in run.hosts)
+            return [fact.host] * (self._may_rerun(attempt) or run.allocation.host not in run.hosts)
         return [host for host in run.hosts if (attempt, host) in self.forgotten]
 
     def _is_long_silent(self, host):
@@ -220,6 +263,14 @@ class Outcomes:
             self.never_started.add(attempt)
         elif finding is None and execution.started and not self._host_lost(attempt):
             raise Violation(f"{attempt} ran, and its outcome is thrown away: {execution}", attempt.job)
+        started = execution is not None and execution.started
+        if (
+            finding is None
+            and started
+            and self.places[attempt.job][attempt.index] == "pending"
+            and not self._may_rerun(attempt)
+        ):
+            raise Violation(f"{attempt} is lost and is run again, though its job says not to", attempt.job)
         if finding and self.places[attempt.job][attempt.index] not in _ENDED and attempt not in self._stopping:
             evicted = attempt in self._evicted and finding.reason is Reason.CANCELLED
             lost_a_host = finding.reason is Reason.LOST and self.wide.explains(finding)
@@ -253,7 +304,7 @@ class Outcomes:
                 self._cancelled.discard(element)  # it succeeded before the cancel reached it
         if all(place in _ENDED for place in places.values()):
             self._verdicts[job.id, None] |= {"any", "done" if set(places.values()) == {"done"} else "exit"}
-        self.places[job.id] = places
+        self.places[job.id], self._names[job.id] = places, job.spec.name
         if limit := job.spec.time_limit:
             self._time_limits[job.id] = min(limit, self._time_limits.get(job.id, limit))
 

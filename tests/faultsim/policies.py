@@ -8,6 +8,7 @@ from xce.model.attempt import Standing
 from xce.model.config import Queue
 from xce.model.policies import Branch, FairShare, HostSettings, Limit, Reservation
 from xce.model.resources import GPUS, MEMORY, SLOTS
+from xce.protocol.requests import TaskRequest
 
 LICENCE = "licence"
 PROJECTS = ("red", "blue")
@@ -61,7 +62,14 @@ def add_options(world, options, hosts):
         options["select"] = "os != old"
     elif chance(0.3) and len(hosts) > 1:
         options["hosts"] = rng.randint(2, len(hosts))
-    if options.get("retries") and MEMORY in options["resources"]:
+    elif chance(0.1) and len(hosts) > 1:
+        del options["resources"][SLOTS]
+        options["tasks"] = rng.choice((TaskRequest(3), TaskRequest(2, most=5), TaskRequest(3, per_host=2)))
+    elif chance(0.1) and not options.get("retries"):
+        options["alternatives"] = {LICENCE: 1}, {MEMORY: 100 << 20}
+    if MEMORY in options["resources"] and chance(0.3):
+        options["durations"] = {MEMORY: (rng.randint(100, 1500), chance(0.5))}
+    if options.get("retries") and MEMORY in options["resources"] and "tasks" not in options:
         options["retry_mem"] = 250
     if options.get("rerun", True) and chance(0.15):
         options["requeue_on"] = REQUEUE_CODES
@@ -74,8 +82,11 @@ def check_dispatch(state, run, decided_at):
     def refuse(problem):
         raise Violation(f"the dispatch of {run.attempt} {problem}", run.attempt.job)
 
+    if spec.tasks and not spec.tasks.count <= sum(share.tasks for share in run.allocation.shares) <= spec.tasks.most:
+        refuse("does not give its job its tasks")
     for share in run.allocation.shares:
-        expected = spec.needs | ({SLOTS: state.hosts[share.host].info.capacity[SLOTS]} if spec.exclusive else {})
+        needs = spec.needs | {SLOTS: share.tasks} if spec.tasks else spec.needs
+        expected = needs | ({SLOTS: state.hosts[share.host].info.capacity[SLOTS]} if spec.exclusive else {})
         if not expected.items() <= share.amounts.items() or run.allocation.shared != spec.shared:
             refuse("does not give what its job asks for")
         if len(share.devices.get(GPUS, ())) != spec.needs.get(GPUS, 0):

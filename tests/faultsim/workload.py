@@ -7,11 +7,11 @@ from msgspec import msgpack, structs
 
 from tests.faultsim import policies
 from tests.faultsim.policies import LICENCE
-from tests.faultsim.world import Process
+from tests.faultsim.world import EPOCH_MS, Process
 from xce.model.facts import Action, Answer
 from xce.model.resources import MEMORY, SLOTS
 from xce.protocol import requests
-from xce.protocol.requests import Dependency, JobRef, Options
+from xce.protocol.requests import Dependency, IsAny, IsCount, IsJob, IsNot, IsSingleton, JobRef, Options
 
 PATIENCE = 1.5
 _CONTROLS = (
@@ -63,8 +63,26 @@ class Users(Process):
         if self._jobs and chance(0.25):
             wants = rng.choices(("done", "exit", "any", "any"), k=rng.randint(1, 2))
             options["after"] = tuple(Dependency(want, self._some_job()) for want in wants)
+        elif self._jobs and chance(0.15):
+            options |= {"name": "alike", "depends": self._expression()}
+        if chance(0.1):
+            options["rerun_lost"] = "no"
+        if chance(0.05):
+            options["deadline"] = EPOCH_MS + round(self.world.now * 1000) + rng.randint(200, 4000)
         policies.add_options(self.world, options, self._cluster.auditor.state.hosts)
         self._ask(requests.Submit, Options(**options), argv=(b"work", b"%d" % rng.randint(1, 3)))
+
+    def _expression(self):
+        one, other = self._some_job(), self._some_job()
+        return self._rng.choice(
+            (
+                IsJob("started", one.spans, id=one.job, delay=self._rng.choice((0, 500))),
+                IsJob("done", id=one.job, each="index"),
+                IsCount("done", ">=", 2, id=one.job),
+                IsAny((IsJob("done", id=one.job), IsNot(IsJob("done", other.spans, id=other.job)))),
+                IsSingleton(),
+            )
+        )
 
     def _some_job(self):
         """Mostly one that is running, since that is where the races are."""
@@ -78,7 +96,13 @@ class Users(Process):
     def _control(self):
         if self._jobs:
             action = self._rng.choice(_CONTROLS)
-            self._ask(requests.Control, action, (self._some_job(),), signal=signal.SIGUSR1 * (action is Action.SIGNAL))
+            self._ask(
+                requests.Control,
+                action,
+                (self._some_job(),),
+                signal=signal.SIGUSR1 * (action is Action.SIGNAL),
+                as_done=self.world.chance(0.15),
+            )
 
     def _modify(self):
         if self._jobs:
@@ -88,6 +112,7 @@ class Users(Process):
                     Options(time_limit=rng.randint(200, 3000)),
                     Options(priority=rng.randint(1, 9)),
                     Options(resources={SLOTS: 2, LICENCE: 1}),
+                    Options(move=rng.choice(("top", "bottom"))),
                     Options(environment=(b"MODE=fast",)),
                 )
             )

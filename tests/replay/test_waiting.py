@@ -128,7 +128,7 @@ def test_a_round_does_no_work_for_jobs_that_only_go_on_waiting(live, monkeypatch
         cluster.finish(*dispatches(first))
         calls = []
         with monkeypatch.context() as patch:
-            for owner, name in ((Allocator, "_share"), (Pending, "waits"), (Waiting, "_last_said")):
+            for owner, name in ((Allocator, "share"), (Pending, "waits"), (Waiting, "_last_said")):
                 real = getattr(owner, name)
                 patch.setattr(owner, name, lambda *args, real=real: calls.append(1) or real(*args))
             assert len(cluster.round()) == 1

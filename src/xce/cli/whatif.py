@@ -20,7 +20,6 @@ from xce.home import Home
 from xce.model.config import Config
 from xce.model.errors import BadInput, XceError
 from xce.model.ranges import format_job
-from xce.model.resources import SLOTS
 from xce.sim.source import is_recording, open_recording
 from xce.sim.whatif import recorded, report, swf, tables
 from xce.sim.whatif.scenario import scenario
@@ -181,7 +180,7 @@ def _write_starts(path: str, workload: Workload, result: Result) -> None:
         writer.writerow(("job_id", "submit", "start", "end", "procs"))
         for course in result.finished:
             times = map(seconds, (course.first_ready, course.start, course.end))
-            slots = course.spec.needs.get(SLOTS, 0) * course.spec.hosts
+            slots = course.spec.total_slots
             writer.writerow((format_job(course.task.id, course.task.index), *times, slots))
 
 

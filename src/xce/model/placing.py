@@ -43,6 +43,10 @@ class Placing(Struct, array_like=True, frozen=True, gc=False):
     tasks: Tasks | None = None
     alternatives: tuple[Alternative, ...] = ()  # the first that fits is added to what the job asks for
 
+    @property
+    def named(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return self.on_hosts, self.not_on_hosts
+
     def allows(self, host: str) -> bool:
         return (not self.on_hosts or host in host_set(self.on_hosts)) and host not in host_set(self.not_on_hosts)
 

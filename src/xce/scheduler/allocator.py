@@ -62,7 +62,7 @@ class Allocator:
         shares: list[Share] = []
         shunned: list[Share] = []
         for host in self.occupancy.free.hosts_with(spec):
-            if host in allowed and (share := self._share(spec, host)) and not self.veto(spec, terms, share, promises):
+            if host in allowed and (share := self.share(spec, host)) and not self.veto(spec, terms, share, promises):
                 (shunned if host in shuns else shares).append(share)
                 if len(shares) == spec.hosts:
                     break
@@ -71,7 +71,7 @@ class Allocator:
         allocation = Allocation(tuple(shares + shunned)[: spec.hosts], spec.shared)
         return None if terms.caps and self.breach(terms, allocation) else allocation
 
-    def _share(self, spec: JobSpec, host: str) -> Share | None:
+    def share(self, spec: JobSpec, host: str) -> Share | None:
         capacity = self.hosts.capacity[host]
         need = need_on(spec, capacity)
         if not fits(need, capacity, self._books.hosts.get(host, {})):
@@ -168,7 +168,7 @@ class Allocator:
 
     def _shares(self, spec: JobSpec, allowed: Hosts) -> Iterator[Share]:
         return filter(
-            None, (self._share(spec, host) for host in self.occupancy.free.hosts_with(spec) if host in allowed)
+            None, (self.share(spec, host) for host in self.occupancy.free.hosts_with(spec) if host in allowed)
         )
 
     def _candidates(self, spec: JobSpec, allowed: Hosts) -> Iterable[str]:

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from xce.model import conditions, host_settings
 from xce.model.job import Job
 from xce.model.outside_use import OutsideUse
 from xce.model.resources import Amounts
 from xce.model.spec import JobSpec
-from xce.scheduler import remedies
+from xce.scheduler import choices, remedies
 from xce.scheduler.core import Scheduler
 from xce.scheduler.decisions import (
     FewHosts,
@@ -20,6 +20,7 @@ from xce.scheduler.decisions import (
     NoOpenHost,
     NotBefore,
     Obstacle,
+    Preempting,
     SharedShort,
     WindowClosed,
 )
@@ -72,6 +73,7 @@ class Explanation(Struct, frozen=True):
     starts: int | None = None
     remedy: remedies.Remedy | None = None
     ruled_out: int = 0  # open hosts that its queue or its --select does not allow
+    never: bool = False  # then `awaits` says why its dependency cannot be met
 
 
 def explain(scheduler: Scheduler, job: Job, now: int) -> Explanation:
@@ -95,9 +97,12 @@ def explain(scheduler: Scheduler, job: Job, now: int) -> Explanation:
             survey.survey(asked)
             ahead = sum(_ahead(shape, asked) for shape in survey.blocked)
             obstacles = [*own, *survey.obstacles_after_survey(asked)]
-            reasons = [_reason(scheduler, survey, spec, obstacle) for obstacle in obstacles]
+            plain = survey.stand_in(spec)
+            reasons = [_reason(scheduler, survey, plain, obstacle) for obstacle in obstacles]
+            if spec.placing and spec.placing.alternatives and len(obstacles) > len(own):
+                reasons = _with_other_alternatives(scheduler, survey, asked, reasons)
             remedy = None
-            if obstacles and not own:
+            if obstacles and not own and not choices.has_choices(spec):
                 remedy = remedies.smallest(spec, lambda changed: survey.would_start(job.id, changed, terms))
         finally:
             planner.picker.withdraw(asked)
@@ -120,7 +125,23 @@ def explain(scheduler: Scheduler, job: Job, now: int) -> Explanation:
         starts,
         remedy,
         len(survey.allocator.hosts.serving(spec)) - len(survey.allocator.hosts.allowed(spec)),
+        isinstance(job.waiting_on, conditions.Known),
     )
+
+
+def _with_other_alternatives(scheduler: Scheduler, survey: Round, asked: Demand, first: list[Reason]) -> list[Reason]:
+    """The job is hopeless only if they all are."""
+    if isinstance(first[-1].obstacle, Preempting):
+        return first
+    found, terms = list(first), scheduler.planner.rules.terms(asked.spec)
+    for variant in asked.spec.variants():
+        plain = choices.stand_in(survey.allocator, variant, terms)
+        alone = structs.replace(variant, placing=variant.placing and structs.replace(variant.placing, alternatives=()))
+        for obstacle in survey.obstacles_to(asked.job, alone):
+            if all(obstacle != each.obstacle for each in found):
+                found.append(_reason(scheduler, survey, plain, obstacle))
+    hopeless = any(each.hopeless for each in first)  # those are the most hopeful alternative's
+    return found if hopeless else [structs.replace(each, hopeless=False) for each in found]
 
 
 def _ahead(shape: Shape, asked: Demand) -> int:

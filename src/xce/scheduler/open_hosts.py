@@ -1,6 +1,6 @@
 """The hosts that take jobs, and which of them each job may use. It holds until a host or a window changes."""
 
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 
 from xce.model.config import Config
 from xce.model.host import Host
@@ -24,6 +24,7 @@ class OpenHosts:
         }
         self._owners = {known[name].info.only_uid for name in self.capacity}
         self._found: dict[Hashable, Hosts] = {}
+        self._layouts: dict[Hashable, Callable[[JobSpec], JobSpec]] = {}
         self._kinds = list({tuple(its.items()): its for its in self.capacity.values()}.values())
         self.largest: Amounts = {}  # of each resource, on one host
         for name, amount in (each for its in self._kinds for each in its.items()):
@@ -39,12 +40,14 @@ class OpenHosts:
         return self._found[key]
 
     def allowed(self, spec: JobSpec) -> Hosts:
-        """Those that its queue and its --select leave it."""
-        key = self._owner(spec), spec.queue, spec.select
+        """Those that its queue and its --select leave it, among those that it names."""
+        key = self._owner(spec), spec.queue, spec.select, spec.placing and spec.placing.named
         if key not in self._found:
             hosts = self.serving(spec)
             if (of_queue := hosts_of(self._config, self._config.queues[spec.queue])) is not None:
                 hosts = {name: its for name, its in hosts.items() if name in of_queue}
+            if spec.placing and any(spec.placing.named):
+                hosts = {name: its for name, its in hosts.items() if spec.placing.allows(name)}
             if spec.select:
                 test = compile_selection(spec.select)
                 hosts = {name: its for name, its in hosts.items() if test(variables_of(self._config, self.known[name]))}
@@ -53,7 +56,7 @@ class OpenHosts:
 
     def large_enough(self, spec: JobSpec) -> Hosts:
         """Those of `allowed` that would fit it if they were empty."""
-        key = self._owner(spec), spec.queue, spec.select, *spec.needs.items()
+        key = self._owner(spec), spec.queue, spec.select, spec.placing and spec.placing.named, *spec.needs.items()
         if key not in self._found:
             self._keep(key, self._of_fitting_kinds(spec))
         return self._found[key]
@@ -61,12 +64,21 @@ class OpenHosts:
     def _of_fitting_kinds(self, spec: JobSpec) -> Hosts:
         """A farm has few kinds of host and many sizes of job, so most sizes share an answer."""
         kinds = tuple(fits(spec.needs, its, {}) for its in self._kinds)
-        key = kinds, self._owner(spec), spec.queue, spec.select
+        key = kinds, self._owner(spec), spec.queue, spec.select, spec.placing and spec.placing.named
         if all(kinds):
             return self.allowed(spec)
         if key not in self._found:
             self._keep(key, {name: its for name, its in self.allowed(spec).items() if fits(spec.needs, its, {})})
         return self._found[key]
+
+    def layout(self, spec: JobSpec, find: Callable[[], Callable[[JobSpec], JobSpec]]) -> Callable[[JobSpec], JobSpec]:
+        """Remembers what `find` says of how such a job's tasks lie on these hosts."""
+        key = self._owner(spec), spec.queue, spec.select, spec.placing, *spec.needs.items()
+        if key not in self._layouts:
+            if len(self._layouts) >= _REMEMBERED:
+                self._layouts.clear()
+            self._layouts[key] = find()
+        return self._layouts[key]
 
     def _owner(self, spec: JobSpec) -> int | None:
         """None stands for every user who has no worker of their own."""

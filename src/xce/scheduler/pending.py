@@ -7,6 +7,7 @@ from sortedcontainers import SortedSet
 
 from xce.model.attempt import Attempt
 from xce.model.conditions import leaves
+from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.scheduler.decisions import ArrayCap, Dependency, NotBefore, OwnObstacle
 from xce.scheduler.picker import Demand, Picker
@@ -57,9 +58,9 @@ class Pending:
 
     def demands_of(self, job: Job) -> tuple[Demand, ...]:
         """One for each amount of memory that its waiting elements ask for, within the array's cap."""
-        claimed = self.claimed.get(job.id, ())
-        grown = Counter(size for index, size in job.memory.items() if index in job.pending and index not in claimed)
-        counts = {0: self.unclaimed(job) - grown.total()} | grown
+        claimed, ready = self.claimed.get(job.id, ()), self._ready(job) or job.pending
+        grown = Counter(size for index, size in job.memory.items() if index in ready and index not in claimed)
+        counts = {0: ready.size - sum(index in ready for index in claimed) - grown.total()} | grown
         cap = job.spec.max_running
         room = sum(counts.values()) if cap is None else max(cap - len(job.running) - len(claimed), 1)
         demands = []
@@ -72,7 +73,8 @@ class Pending:
     def next_element(self, demand: Demand) -> int:
         if demand not in self._elements:
             job, memory = self._state.jobs[demand.job], demand.memory
-            indices = sorted(index for index in job.memory if index in job.pending) if memory else job.pending
+            ready = job.ready
+            indices = sorted(index for index in job.memory if index in ready) if memory else ready
             claimed = self.claimed.get(job.id, ())
             self._elements[demand] = (i for i in indices if i not in claimed and job.memory.get(i, 0) == memory)
         return next(self._elements[demand])
@@ -90,13 +92,17 @@ class Pending:
     def unclaimed(self, job: Job) -> int:
         return job.pending.size - sum(index in job.pending for index in self.claimed.get(job.id, ()))
 
+    def _ready(self, job: Job) -> IndexSet:
+        """Of a job with a dependency, the elements that it has let go and that no decision names."""
+        return job.pending if job.waiting_on is None else job.ready - IndexSet.of(self.claimed.get(job.id, ()))
+
     def waits(self, job: Job) -> bool:
         """Whether it has a pending element that no decision names."""
         size = job.pending.size
         return size > len(self.claimed.get(job.id, ())) or (size > 0 and self.unclaimed(job) > 0)
 
     def own_obstacles(self, job: Job) -> Iterator[OwnObstacle]:
-        if job.waiting_on is not None:
+        if job.waiting_on is not None and not self._ready(job):
             awaited = {leaf.job for leaf in leaves(job.waiting_on)}
             yield Dependency(min(awaited, default=0), len(awaited))
         if job.spec.begin is not None and job.spec.begin > self.now:

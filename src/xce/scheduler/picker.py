@@ -19,15 +19,18 @@ from xce.scheduler.line import Line, Row, Sleepers
 from xce.scheduler.policies import fair_share
 from xce.scheduler.terms import Rules, Terms
 
-Rank = tuple[int, int]
-Place = tuple[int, int, int]  # a rank, and which of its job's demands
+Place = tuple[int, int, int]  # priority, age, and what tells it from any other
 
 _encode = msgpack.Encoder().encode
 
 
-def rank(job: int, spec: JobSpec) -> Rank:
-    """The least goes first. The id stands for age."""
-    return -spec.priority, job
+def place_of(demand: "Demand") -> Place:
+    """The least goes first. The id stands for age, and a job that was moved stands beside another."""
+    spec = demand.spec
+    if spec.rare is None or spec.rare.turn is None:
+        return -spec.priority, demand.job, demand.memory
+    beside, steps = spec.rare.turn
+    return -spec.priority, beside, (steps << 128) + (demand.job << 64) + demand.memory
 
 
 @dataclass(slots=True, eq=False)
@@ -49,7 +52,7 @@ class Shape:
     slots: int
     terms: Terms
     line: Line
-    only_needs_room: bool  # it is under no limit, and preempts nobody
+    only_needs_room: bool  # it is under no limit, preempts nobody, and has no alternatives
     row: Row  # the one of its line that it is in
     waiting: list[tuple[int, int, int, int, Demand]] = field(default_factory=list)  # a heap; see `Picker.withdraw`
     size: int = 0
@@ -79,22 +82,22 @@ class Picker:
     def offer(self, demand: Demand, *, alone: bool = False) -> None:
         """With `alone`, it gets a turn of its own even if an earlier job of its shape is blocked."""
         spec = demand.spec
-        who = spec.queue, spec.uid, spec.user, spec.project, alone
+        who = spec.queue, spec.uid, spec.user, spec.project, alone, spec.placing
         key = _encode((who, spec.time_limit, spec.hosts, spec.select, spec.exclusive, spec.needs, spec.shared))
         shape = self.shapes.get(key)
         if shape is None:
             terms = self._rules.terms(spec)
             lines = self.tiers[terms.queue.priority]
             line = lines.get(terms.path) or lines.setdefault(terms.path, Line())
-            plain = not (terms.caps or terms.queue.preempts)
+            plain = not (terms.caps or terms.queue.preempts or (spec.placing and spec.placing.alternatives))
             shape = self.shapes[key] = Shape(key, spec, spec.needs.get(SLOTS, 0), terms, line, plain, line.awake)
             self._widths[shape.slots] = self._widths.get(shape.slots, 0) + 1
         self._offers += 1
-        urgency, age = rank(demand.job, spec)
-        entry = urgency, age, demand.memory, self._offers, demand
+        urgency, age, tie = place_of(demand)
+        entry = urgency, age, tie, self._offers, demand
         if not shape.waiting or entry < shape.waiting[0]:
             self._leave_line(shape)
-            insort(shape.row, (urgency, age, demand.memory, shape))
+            insort(shape.row, (urgency, age, tie, shape))
         heapq.heappush(shape.waiting, entry)
         demand.shape = shape
         shape.size += 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from xce.model import accounts
-from xce.model.attempt import Attempt
+from xce.model.attempt import Attempt, Waning
 from xce.model.resources import Allocation, Amounts, part_of
 from xce.scheduler.occupancy import Holder
 from xce.scheduler.picker import Demand
@@ -35,6 +35,7 @@ class Projection:
         self.lives: dict[Attempt, Life] = {}
         self._occupancy, self._run_time = planner.occupancy, run_time
         self._alarms: list[tuple[int, int, Life]] = []
+        self._durations: list[tuple[int, int, str, Life]] = []  # a heap of when reservations run out
         self._count = 0
         self._has_windows = run_windows.any_in(planner.config)
 
@@ -43,12 +44,21 @@ class Projection:
         life = self.lives[holder.attempt] = Life(None, holder, ends, now if holder.yielded else None)
         self._occupancy.set(holder)
         self._set_alarm(life, now)
+        self._time_durations(life, now)
+
+    def _time_durations(self, life: Life, now: int) -> None:
+        """Here one that decays is kept whole to its end, and one that falls due in a suspension for good."""
+        holder = life.holder
+        for name, (duration, _) in holder.spec.extras.durations.items() if holder.spec else ():
+            heapq.heappush(self._durations, (max((holder.began or now) + duration, now + 1), life.alarm, name, life))
 
     @property
     def next_alarm(self) -> int | None:
         alarms = self._alarms
         while alarms and alarms[0][1] != alarms[0][2].alarm:
             heapq.heappop(alarms)
+        if self._durations:
+            return min(self._durations[0][0], alarms[0][0]) if alarms else self._durations[0][0]
         return alarms[0][0] if alarms else None
 
     def _set_alarm(self, life: Life, now: int) -> None:
@@ -62,6 +72,11 @@ class Projection:
     def advance(self, now: int) -> list[Life]:
         """Returns the attempts that have ended by now. Those that were requeued are back in the picker."""
         ended = []
+        while self._durations and self._durations[0][0] <= now:
+            _, _, name, life = heapq.heappop(self._durations)
+            if life.holder.attempt in self.lives and not life.holder.yielded:
+                left = Waning(0, {name: 0}).left_of(life.holder.allocation)
+                self._change(life, replace(life.holder, allocation=left, holdings=None), now)
         while self._alarms and self._alarms[0][0] <= now:
             at, alarm, life = heapq.heappop(self._alarms)
             if alarm != life.alarm:
@@ -112,6 +127,8 @@ class Projection:
         self._occupancy.set(holder)
         self._account(holder, 1, now)
         self._set_alarm(life, now)
+        if demand.spec.rare:
+            self._time_durations(life, now)
         return life
 
     def _resume(self, life: Life, now: int) -> None:

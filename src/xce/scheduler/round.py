@@ -9,6 +9,7 @@ from xce.model.attempt import Attempt, Preemption
 from xce.model.limits import AMOUNT
 from xce.model.resources import SLOTS, Allocation, Amounts, Share, charge, fits, fits_again
 from xce.model.spec import JobSpec
+from xce.scheduler import choices
 from xce.scheduler.allocator import Allocator
 from xce.scheduler.decisions import Behind, LimitAwaited, LimitReached, Obstacle, Preempting, Stoppage, WindowClosed
 from xce.scheduler.line import Sleepers, Want
@@ -128,20 +129,25 @@ class Round:
                 blocked[shape] = len(firsts)
                 continue
             demand, terms = shape.first, shape.terms
-            if self._may_try(demand, terms) and not (firsts and planner.config.policy == "fcfs"):
-                if shape.slots <= most_free and (allocation := self.place(demand.spec, terms, demand.shuns)):
+            spec = demand.spec
+            if choice := spec.placing and self._choose(spec, terms, demand.shuns):
+                spec = choice.spec
+            if self._may_try(demand.job, spec, terms) and not (firsts and planner.config.policy == "fcfs"):
+                if shape.slots <= most_free and (
+                    allocation := choice.allocation if choice else self.place(spec, terms, demand.shuns)
+                ):
                     self._take(demand, allocation)
                     yield Start(demand, allocation)
                     most_free = self._occupancy.free.most
                     continue
-                if terms.queue.preempts and (room := self._make_room(demand, terms)):
+                if terms.queue.preempts and (room := self._make_room(spec, terms)):
                     yield from self._evict_for(demand, *room, survey=until is not None)
                     most_free = self._occupancy.free.most
                     continue
                 blocked[shape] = len(firsts)
-                if demand.spec.queue not in firsts and (hosts := self.allocator.prospects(demand.spec, terms)):
-                    firsts[demand.spec.queue] = demand, terms, hosts
-                    counted = limits.counted(*self._anywhere(demand.spec, terms)) if terms.caps else ()
+                if spec.queue not in firsts and (hosts := self.allocator.prospects(spec, terms)):
+                    firsts[spec.queue] = replace(demand, spec=spec) if choice else demand, terms, hosts
+                    counted = limits.counted(*self._anywhere(spec, terms)) if terms.caps else ()
                     self._set_aside.append((demand.job, {tally: amounts for _, tally, amounts in counted}))
                     if planner.config.policy == "fcfs" and until is None:
                         return
@@ -149,6 +155,19 @@ class Round:
                     self._let_sleep(shape)
             else:
                 blocked[shape] = len(firsts)
+
+    def _choose(self, spec: JobSpec, terms: Terms, shuns: tuple[str, ...] = ()) -> choices.Choice | None:
+        def within_limits(plain: JobSpec) -> bool:
+            return not (terms.caps and any(True for _ in self._limits(plain, terms, len(self._firsts))))
+
+        if not choices.has_choices(spec):
+            return None
+        return choices.choose(self.allocator, spec, terms, self.promises(), shuns, within_limits)
+
+    def stand_in(self, spec: JobSpec) -> JobSpec:
+        """The plain request that it waits for."""
+        choice = spec.placing and self._choose(spec, self._planner.rules.terms(spec))
+        return choice.spec if choice else spec
 
     def _let_sleep(self, shape: Shape) -> None:
         """Slots come free too often to be worth sleeping on."""
@@ -166,9 +185,8 @@ class Round:
         most = self.allocator.most_now if queue in self._firsts else self.allocator.most_ever
         return sleepers.least > most(name, shared=shared)
 
-    def _may_try(self, demand: Demand, terms: Terms) -> bool:
+    def _may_try(self, job: int, spec: JobSpec, terms: Terms) -> bool:
         """Under a limit jobs keep their order, or a stream of small ones would starve a large one."""
-        spec = demand.spec
         if self.stoppage(spec.queue):
             return False
         if not terms.caps:
@@ -179,12 +197,15 @@ class Round:
         if reached and could_start and self.allocator.prospects(spec, replace(terms, caps=())):
             for each in reached:
                 for short in each.shortages:
-                    self._awaited.setdefault(((each.limit, each.whose), short.resource), demand.job)
+                    self._awaited.setdefault(((each.limit, each.whose), short.resource), job)
         return not refusals
 
     def _anywhere(self, spec: JobSpec, terms: Terms) -> tuple[list[limits.Cap], Allocation]:
         """The limits that count a job wherever it goes, and the least that it would hold."""
         caps = [cap for cap in terms.caps if not cap.local]
+        if spec.placing and (tasks := spec.placing.tasks):
+            shares = (Share("", spec.with_tasks(count).needs) for count in tasks.on_each(spec.hosts))
+            return caps, Allocation(tuple(shares) if caps else (), spec.shared)
         hosts = self.allocator.hosts.large_enough(spec).values() if caps and spec.exclusive else ()
         least = need_on(spec, min(hosts, key=lambda capacity: capacity.get(SLOTS, 0), default={}))
         return caps, Allocation((Share("", least),) * spec.hosts, spec.shared)
@@ -249,12 +270,12 @@ class Round:
     def _search(self) -> preemption.Search:
         return preemption.Search(self._planner.config, self.allocator)
 
-    def _make_room(self, demand: Demand, terms: Terms) -> tuple[Allocation, list[preemption.Victim]] | None:
+    def _make_room(self, spec: JobSpec, terms: Terms) -> tuple[Allocation, list[preemption.Victim]] | None:
         if len(self._kept) >= PLACES_KEPT:
             return None
-        room = self._search.make_room(demand.spec, terms, self.promises(), new_victims=False)
+        room = self._search.make_room(spec, terms, self.promises(), new_victims=False)
         if room is None and self._searches < SEARCHES_FOR_VICTIMS:
-            room = self._search.make_room(demand.spec, terms, self.promises(), new_victims=True)
+            room = self._search.make_room(spec, terms, self.promises(), new_victims=True)
             self._searches += room is not None
         return room
 
@@ -280,10 +301,10 @@ class Round:
         return None if any(True for _ in self._gates(job, spec, terms, len(self._firsts))) else self.place(spec, terms)
 
     def obstacles_after_survey(self, demand: Demand) -> list[Obstacle]:
-        spec, terms = demand.spec, self._planner.rules.terms(demand.spec)
-        found = list(self.obstacles_to(demand.job, spec))
+        spec, terms = self.stand_in(demand.spec), self._planner.rules.terms(demand.spec)
+        found = list(self.obstacles_to(demand.job, demand.spec))
         gated = any(True for _ in self._gates(demand.job, spec, terms, len(self._firsts)))
-        if found and terms.queue.preempts and not gated and (room := self._make_room(demand, terms)):
+        if found and terms.queue.preempts and not gated and (room := self._make_room(spec, terms)):
             return [Preempting(tuple(room[0].hosts))]
         return found
 
@@ -296,7 +317,12 @@ class Round:
     def obstacles_to(self, job: int, spec: JobSpec, shape: Shape | None = None) -> Iterator[Obstacle]:
         terms = self._planner.rules.terms(spec)
         ahead = self.blocked.get(shape, len(self._firsts)) if shape else len(self._firsts)
+        if choice := spec.placing and self._choose(spec, terms):
+            spec = choice.spec
         gates = list(self._gates(job, spec, terms, ahead))
+        if choice and choice.allocation:
+            yield from gates
+            return
         behind = [gate for gate in gates if isinstance(gate, Behind)]
         yield from (gate for gate in gates if gate not in behind)
         promises = [] if behind or not self._occupancy.free.most else self.promises(ahead)

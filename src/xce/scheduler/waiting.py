@@ -79,13 +79,14 @@ class Waiting:
 
     def _obstacle_of(self, this_round: Round, shape: Shape, job: int) -> Obstacle | None:
         said = self._last_said(self._state.jobs[shape.first.job])
-        if isinstance(said, Lack) and self._stands(this_round, shape, said):
+        if isinstance(said, Lack) and shape.spec.placing is None and self._stands(this_round, shape, said):
             return this_round.allocator.restate(shape.spec, said)
         return next(this_round.obstacles_to(job, shape.spec, shape), None)
 
     def _stands(self, this_round: Round, shape: Shape, said: Lack) -> bool:
         stoppage = this_round.stoppage(shape.spec.queue)
-        return (stoppage is None or isinstance(stoppage, Backlog)) and this_round.allocator.stands(shape.spec, said)
+        spec = this_round.stand_in(shape.spec)
+        return (stoppage is None or isinstance(stoppage, Backlog)) and this_round.allocator.stands(spec, said)
 
 
 def _gist(obstacle: Obstacle) -> object:

@@ -96,6 +96,8 @@ def _shortages(shortages: Iterable[Shortage]) -> str:
 
 
 def reason(explanation: Explanation, one: Reason) -> str:
+    if isinstance(one.obstacle, decisions.Dependency) and explanation.never:
+        return f"its dependency cannot be met: {explanation.awaits}"
     if isinstance(one.obstacle, decisions.Dependency) and explanation.awaits:
         return f"waits for {explanation.awaits}"
     outside = (
@@ -120,6 +122,12 @@ def lines(explanation: Explanation) -> Iterator[str]:
             )
             if rest := explanation.more_shut_hosts:
                 yield f"  nor {'do' if rest > 1 else 'does'} {count(rest, 'other host')}"
+    if explanation.reasons and (placing := explanation.spec.placing):
+        if placing.alternatives:
+            words = (" ".join(format_amount(*pair) for pair in one.needs + one.shared) for one in placing.alternatives)
+            yield f"needs only one of its alternatives: {' or '.join(one or 'nothing' for one in words)}"
+        if placing.tasks and placing.tasks.layout == "free":
+            yield f"starts sooner if its {count(placing.tasks.count, 'task')} fit on the hosts in any other way"
     if any(one.hopeless for one in explanation.reasons):
         yield "cannot start as the cluster is now, however many jobs end; it holds up no other job"
     elif explanation.place:

@@ -64,7 +64,7 @@ def time_pause(state: State, run: Run) -> None:
 
 
 def within_deadline(spec: JobSpec, began: int) -> JobSpec:
-    """With a run limit that ends by its deadline, which the host then keeps even with no controller."""
+    """With a run limit that ends by its deadline, so that the scheduler and the job's warning count on that."""
     if spec.rare is None or spec.rare.deadline is None:
         return spec
     left = max(spec.rare.deadline - began, 1)

@@ -164,7 +164,7 @@ def _distribution(courses: list[Course], axis: plots.Axis) -> plots.Points:
 
 def _by_size(courses: list[Course]) -> dict[int, float]:
     """The mean wait in each class, which is known by its largest size."""
-    sizes = [max(course.spec.needs.get(SLOTS, 1) * course.spec.hosts, 1) for course in courses]
+    sizes = [max(course.spec.total_slots, 1) for course in courses]
     bits = max(math.ceil(math.log2(max(sizes, default=1)) / 9), 1)  # so that there are ten classes at most
     classes = defaultdict(list)
     for size, course in zip(sizes, courses, strict=True):

@@ -357,6 +357,9 @@ class Keeper:
         for attempt, watch in self._watches.items():
             task = self.ledger.running[attempt]
             age = now.monotonic - task.began
+            deadline = task.spec.rare and task.spec.rare.deadline
+            if deadline and now.wall >= deadline and task.stop_reason is None and not task.placeholder:
+                self._stop(task, Reason.TIMEOUT, "it reached its deadline", now)
             if watch.spawned and not watch.announced and age >= ANNOUNCE_START_AFTER:
                 self._announce(task, watch)
             if task.stop_reason is not None:
