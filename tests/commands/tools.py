@@ -3,8 +3,12 @@ import os
 import pty
 import re
 import termios
+from contextlib import closing
 
 from tests.harness import until
+from xce.client.connection import Connection
+from xce.home import Home
+from xce.worker.keeper.sessions import take_terminal
 
 COLOUR = re.compile(r"\033\[[0-9;]*m")
 FOREVER = "exec sleep 600"
@@ -59,3 +63,38 @@ class Terminal:
         os.close(self._near)
         assert self.process.wait() == status, self.text
         return self.text
+
+
+class Keyboard(Terminal):
+    """A command that has a pseudo-terminal as its controlling terminal, and for all three streams."""
+
+    def __init__(self, cluster, *arguments, **settings):
+        self._near, far = pty.openpty()
+        self.resize(30, 100)
+        self.process = cluster.popen(
+            *arguments, stdin=far, stdout=far, stderr=far, start_new_session=True, preexec_fn=take_terminal, **settings
+        )
+        os.close(far)
+        self._seen = b""
+
+    def type(self, text):
+        os.write(self._near, text.encode())
+
+    def resize(self, rows, columns):
+        termios.tcsetwinsize(self._near, (rows, columns))
+
+    @property
+    def is_raw(self):
+        return not termios.tcgetattr(self._near)[3] & termios.ICANON
+
+
+def call(cluster, op, **fields):
+    """A request that no `xce` option makes, as a dialect would send it."""
+    with closing(Connection(Home(str(cluster.home)))) as connection:
+        return connection.write(op, **fields)
+
+
+def submit_request(cluster, script, options=None, **execution):
+    environment = [f"{name}={value}".encode() for name, value in cluster.env.items()]
+    options = {"name": "test", "cwd": bytes(cluster.work), "environment": environment} | (options or {})
+    return call(cluster, "Submit", options=options, script=script.encode(), execution=execution)["results"][0]["job"]

@@ -32,6 +32,7 @@ EXPECTED = (
     "seen: deadline passed",
     "seen: delay ran out",
     "seen: partner failed",
+    "seen: report written",
     "seen: reservation ran out",
     "seen: second alternative",
     "seen: tasks spread unevenly",

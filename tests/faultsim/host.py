@@ -11,6 +11,7 @@ from xce.worker.keeper.core import Exit
 from xce.worker.keeper.records import Over
 
 ENDLESS = 10_000.0
+STOPPING = (signal.SIGINT, signal.SIGUSR2, signal.SIGTERM, signal.SIGKILL)
 
 
 @dataclass
@@ -126,7 +127,9 @@ class Host(Machine):
         if execution is None or number == signal.SIGTSTP:  # with no terminal, that one does nothing
             return
         self._auditor.signalled(execution, number)
-        execution.told_to_stop |= number in (signal.SIGTERM, signal.SIGKILL)
+        execution.told_to_stop |= number in STOPPING
+        if execution.launch.placeholder and number not in (signal.SIGTERM, signal.SIGKILL):
+            return
         if number == signal.SIGKILL or not execution.stubborn:
             execution.pending_signal = int(number)
             self._take_signal(execution)

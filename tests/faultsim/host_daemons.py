@@ -95,7 +95,7 @@ class KeeperNode(Process):
 
     def begin(self):
         self.every(TICK, self._tick)
-        for attempt in list(self.core.ledger.running):
+        for attempt in list(self.core.launched):
             if attempt in self.machine.executions:
                 self._watch(attempt)
             else:
@@ -119,6 +119,10 @@ class KeeperNode(Process):
             execution = self.machine.executions[attempt]
             self.core.ended(attempt, keeper.Exit(execution.exit.at) if execution.status_lost else execution.exit)
             self._flush()
+
+    def _reported(self, attempt):
+        self.core.epilog_ended(attempt, None)
+        self._flush()
 
     def _tick(self):
         now, live = self._now, self.machine.live
@@ -158,8 +162,13 @@ class KeeperNode(Process):
                 case keeper.Spawn(launch):
                     host.spawn(launch)
                     self.after(self.world.rng.random() * 0.03, self._watch, launch.attempt)
-                case keeper.Kill(attempt, number, False):  # here a placeholder has no tasks to take the others
-                    host.signal(attempt, number)
+                case keeper.Kill(attempt, number, scope):  # here a job has no tasks
+                    placeholder = attempt in host.live and host.live[attempt].launch.placeholder
+                    if scope in (None, "command") or (scope == "all" and not placeholder):
+                        host.signal(attempt, number)
+                case keeper.RunEpilog(task):
+                    self.world.counts["seen: report written"] += 1
+                    self.after(self.world.rng.random() * 0.1, self._reported, task.attempt)
                 case keeper.Freeze(attempt, frozen):
                     host.set_frozen(attempt, frozen)
                 case keeper.ToWorker(message) if self._worker is not None:

@@ -1,9 +1,9 @@
 """The promises, checked at each step. The auditor replays the log and holds it against what the hosts really did."""
 
-import signal
 from collections import Counter
 
 from tests.faultsim import books, licences, policies
+from tests.faultsim.host import STOPPING
 from tests.faultsim.outcomes import Outcomes
 from tests.faultsim.world import Violation
 from xce.model import facts
@@ -187,7 +187,7 @@ class Auditor:
 
     def signalled(self, execution, number):
         attempt = execution.launch.attempt
-        if number in (signal.SIGTERM, signal.SIGKILL) and not self.outcomes.may_be_killed(execution):
+        if number in STOPPING and not self.outcomes.may_be_killed(execution):
             raise Violation(f"{attempt} is killed, though nobody asked and it broke no limit", attempt.job)
 
     def told(self, host, tell):

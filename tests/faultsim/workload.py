@@ -8,6 +8,7 @@ from msgspec import msgpack, structs
 from tests.faultsim import policies
 from tests.faultsim.policies import LICENCE
 from tests.faultsim.world import EPOCH_MS, Process
+from xce.model.execution import Handling
 from xce.model.facts import Action, Answer
 from xce.model.resources import MEMORY, SLOTS
 from xce.protocol import requests
@@ -60,6 +61,13 @@ class Users(Process):
             options["retries"] = rng.randint(1, 2)
         if chance(0.3):
             options["time_limit"] = rng.randint(200, 3000)
+        if chance(0.25):
+            options["handling"] = Handling(
+                on_cancel=rng.choice(((), ((signal.SIGINT.value, 300), (signal.SIGTERM.value, 300)))),
+                on_limit=rng.choice(((), ((signal.SIGUSR2.value, 200),))),
+                warning=rng.choice((None, (signal.SIGUSR1.value, 300, "all"))),
+                report=rng.choice((None, "login")),
+            )
         if self._jobs and chance(0.25):
             wants = rng.choices(("done", "exit", "any", "any"), k=rng.randint(1, 2))
             options["after"] = tuple(Dependency(want, self._some_job()) for want in wants)

@@ -1,9 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import msgpack
 
 from xce.protocol.framing import FrameDecoder
-from xce.protocol.tasks import Channel, Input, Spoken
+from xce.protocol.tasks import Channel, Input, decode
 
 STEPS = st.tuples(st.sampled_from(("send", "carry", "carry", "cut")), st.integers(0, 1), st.integers(1, 40))
 
@@ -20,7 +19,7 @@ def test_each_message_arrives_once_and_in_order_wherever_connections_break(steps
 
     def carry(side, size):
         data, ends[side].unsent = ends[side].unsent[:size], ends[side].unsent[size:]
-        heard[side].extend(ends[1 - side].receive(msgpack.decode(body, type=Spoken) for body in wires[side].feed(data)))
+        heard[side].extend(ends[1 - side].receive(map(decode, wires[side].feed(data))))
 
     wires = connect()
     for number, (step, side, size) in enumerate(steps):

@@ -33,7 +33,7 @@ def test_tasks_get_their_ranks_streams_and_own_hosts_variables(cluster, site):
         xce launch --shell 'echo trouble >&2; exit $((XCE_RANK + 3))'; echo $?
         xce launch --host b no-such-command; echo $?
         xce launch --host c true; echo $?
-        xce launch --host b --shell "$(command -v xce) launch --host a true"; echo $?
+        xce launch --host b --shell "$(command -v xce) launch --host a printenv XCE_HOST"; echo $?
     """
     options = "--hosts", 2, "--cpus", 2, "--gpus", 1, "--project", "p"
     said = cluster.xce("run", *options, "--", "sh", "-c", script, env={"MINE": "mine", "CUDA_VISIBLE_DEVICES": "7"})
@@ -41,10 +41,10 @@ def test_tasks_get_their_ranks_streams_and_own_hosts_variables(cluster, site):
         *("a b p", "a slots=2", "b slots=2"),
         *("0/4 a 0 mine", "1/4 a 0 mine", "2/4 b 4 mine", "3/4 b 4 mine"),
         f"{hashlib.md5(data).hexdigest()}  -",
-        *("4", "127", "2", "1"),
+        *("4", "127", "2", "a", "0"),
     ]
     assert said.stderr.count("trouble\n") == 2
-    for problem in ("On b, cannot run no-such-command", "has no host 'c'", "must be launched from that host"):
+    for problem in ("On b, cannot run no-such-command", "has no host 'c'"):
         assert problem in said.stderr
     assert not cluster.charged()
     assert not [*cluster.home.parent.glob("*/workers/*/scripts/*"), *cluster.home.parent.glob("*/workers/*/tasks/*")]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from xce.cli import job_options
+from xce.cli.execution_options import SCOPES
 from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import count, say
@@ -64,10 +65,13 @@ def requeue(prog: str, argv: list[str]) -> int:
 def signal(prog: str, argv: list[str]) -> int:
     parser = _parser(prog, "Send a signal to every process of running jobs.", "--signal USR1 12\nxce signal USR1 12")
     parser.add_argument("-s", "--signal", type=checked(parse_signal), required=True, help="a name or a number")
+    parser.add_argument(
+        "--to", choices=SCOPES, default="all", help="only the job's own command, or only launched tasks"
+    )
     if argv and re.fullmatch(r"[A-Za-z]\w*|-[A-Z0-9]+", argv[0]):  # USR1, or -USR1 and -10 as for `kill`
         argv = ["--signal", argv[0].removeprefix("-"), *argv[1:]]
     arguments = parser.parse_intermixed_args(argv)
-    return _control(Selection.of(arguments), "signal", "Signalled", signal=arguments.signal)
+    return _control(Selection.of(arguments), "signal", "Signalled", signal=arguments.signal, scope=arguments.to)
 
 
 def modify(prog: str, argv: list[str]) -> int:
@@ -98,11 +102,11 @@ def _parser(prog: str, description: str, example: str) -> Parser:
     return parser
 
 
-def _control(selection: Selection, action: str, done: str, *, ended: bool = False, signal: int = 0) -> int:
+def _control(selection: Selection, action: str, done: str, *, ended: bool = False, **more: object) -> int:
     selection.require().to_control = True
     connection = Connection(Home.find())
     refs = selection.resolve_some(connection, ended=ended)
-    return _send(connection, selection, refs, done, "Control", action=action, states=selection.states, signal=signal)
+    return _send(connection, selection, refs, done, "Control", action=action, states=selection.states, **more)
 
 
 def _send(connection: Connection, selection: Selection, refs: list[Ref], done: str, op: str, **fields: object) -> int:

@@ -7,7 +7,7 @@ import resource
 import sys
 from typing import Any
 
-from xce.cli import job_options
+from xce.cli import execution_options, job_options
 from xce.cli.job_files import directives, read_script
 from xce.cli.parsing import Parser, parse_text
 from xce.cli.terminal import say
@@ -25,8 +25,10 @@ def submit(prog: str, argv: list[str]) -> None:
         "xce submit --each-line files.txt -- gzip {}\nxce submit job.sh",
         usage="%(prog)s [OPTIONS] -- CMD...\n       %(prog)s [OPTIONS] SCRIPT [ARG...]",
     )
-    request = _read_request(parser, argv, scripts=True)
-    job = _send(connect_or_start(), request)
+    request, _ = _read_request(parser, argv, scripts=True)
+    if request.get("execution", {}).get("input") == b"-":
+        raise BadInput("--input: a queued job cannot read this command's input. Name a file, or use `xce run`.")
+    job = _job_of(connect_or_start().write("Submit", **request))
     try:
         os.write(sys.stdout.fileno(), b"%d\n" % job)
     except OSError as error:
@@ -34,7 +36,7 @@ def submit(prog: str, argv: list[str]) -> None:
 
 
 def run(prog: str, argv: list[str]) -> int:
-    from xce.cli.attendant import Attendant  # `submit` does not pay for the import
+    from xce.client.attendant import Attendant  # `submit` does not pay for the import
 
     parser = Parser(
         prog,
@@ -42,21 +44,25 @@ def run(prog: str, argv: list[str]) -> int:
         "xce run --cpus 2 --time 10m -- python train.py",
         usage="%(prog)s [OPTIONS] -- CMD...",
     )
-    request = _read_request(parser, argv, scripts=False)
+    parser.add_argument("--pty", action="store_true", help="give it a terminal, joined to this one")
+    request, arguments = _read_request(parser, argv, scripts=False)
     if request["options"].keys() & {"array", "max_running", "items"}:
         raise BadInput("`xce run` runs one job. For an array, use `xce submit` and then `xce wait`.")
-    connection = connect_or_start()
-    connection.call("Status")  # the wait for a primary can be interrupted; the submission cannot
-    attendant = Attendant(connection)
-    return attendant.attend(_send(connection, request | {"attached": True}))
+    execution = request.get("execution", {})
+    if arguments.pty and ("input" in execution or request["options"].keys() & {"output", "error"}):
+        raise BadInput("With --pty the job's streams are its terminal, so leave out --input, --output and --error.")
+    if forwarded := execution.get("input") == b"-":
+        del execution["input"]
+    attendant = Attendant(connect_or_start(), say, "terminal" if arguments.pty else "pipes" if forwarded else None)
+    return attendant.attend(_job_of(attendant.submit(request)))
 
 
-def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> dict[str, Any]:
-    job_options.add_job_options(parser)
+def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> tuple[dict[str, Any], argparse.Namespace]:
+    _add_options(parser)
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     divider = argv.index("--") if "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:divider])
-    given = job_options.given_options(arguments)
+    given = _given(arguments)
     words = arguments.words + argv[divider:] if arguments.words else argv[divider + 1 :]
     if not words and "each_line" not in given:
         parser.error("Give a command after --" + ", or a script" * scripts)
@@ -75,7 +81,18 @@ def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> dict[str
     options.setdefault("name", parse_text(os.path.basename(name)[:255]))
     options["cwd"] = options.get("cwd") or job_options.here()
     options["environment"] = own_environment() + options["environment"]
-    return {"options": options, "argv": list(map(os.fsencode, words)), "script": script, **own_settings()}
+    request = {"options": options, "argv": list(map(os.fsencode, words)), "script": script, **own_settings()}
+    execution_options.add_to_request(request, given)
+    return request, arguments
+
+
+def _add_options(parser: Parser) -> None:
+    job_options.add_job_options(parser)
+    execution_options.add_execution_options(parser)
+
+
+def _given(arguments: argparse.Namespace) -> job_options.Given:
+    return job_options.given_options(arguments) | execution_options.given_options(arguments)
 
 
 def own_settings() -> dict[str, Any]:
@@ -106,10 +123,10 @@ def own_environment() -> list[bytes]:
 
 def _directives(script: bytes, path: str) -> job_options.Given:
     parser, given = Parser("xce submit", add_help=False), job_options.Given()
-    job_options.add_job_options(parser)
+    _add_options(parser)
     for place, words in directives(script, path):
         try:
-            given = job_options.overlay(given, job_options.given_options(parser.parse_args(words)))
+            given = job_options.overlay(given, _given(parser.parse_args(words)))
         except BadInput as error:
             raise BadInput(f"{place}: {error}") from None
     return given
@@ -134,8 +151,7 @@ def connect_or_start() -> Connection:
     return Connection(home)
 
 
-def _send(connection: Connection, request: dict[str, Any]) -> int:
-    answer = connection.write("Submit", **request)
+def _job_of(answer: dict[str, Any]) -> int:
     if answer["warning"]:
         say(answer["warning"])
     return int(answer["results"][0]["job"])

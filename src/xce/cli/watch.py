@@ -9,7 +9,7 @@ from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import say
 from xce.client.connection import Connection, NoPrimary
-from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, Row, progress, row_name, rows
+from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, Row, copy_output, progress, row_name, rows
 from xce.home import Home
 from xce.model.errors import XceError
 from xce.model.ranges import format_job, format_ref, parse_job
@@ -129,9 +129,3 @@ def _elements_with_output(connection: Connection, job: Ref, follow: bool) -> Ite
 
 def _is_active(connection: Connection, job: Ref) -> bool:
     return not _counts(connection, job).keys().isdisjoint(ACTIVE)
-
-
-def copy_output(output: OutputReader) -> None:
-    for stream, data in output:
-        with open((sys.stdout, sys.stderr)[stream].fileno(), "wb", closefd=False) as file:
-            file.write(data)

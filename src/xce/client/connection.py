@@ -65,6 +65,16 @@ class Connection:
                 return True
         return False
 
+    def detach(self) -> socket.socket:
+        """Hands over the socket that the last answer came on."""
+        taken, self._socket = self._socket, None
+        if taken is None:
+            raise ConnectionError("there is no connection")
+        return taken
+
+    def is_superseded(self) -> bool:
+        return self._best() not in (None, self._current)
+
     def _best(self) -> str | None:
         """Of several controllers here, any other than the one that the link names may be frozen."""
         try:
@@ -141,7 +151,7 @@ class Connection:
             except TimeoutError:
                 if time.monotonic() >= deadline:
                     raise
-                if self._best() not in (None, self._current):
+                if self.is_superseded():
                     raise ConnectionAbortedError("another controller has taken over") from None
 
     def _what_was_tried(self) -> str:

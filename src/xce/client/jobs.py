@@ -2,6 +2,7 @@
 
 import binascii
 import heapq
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -148,3 +149,9 @@ class OutputReader:
                     f"`xce jobs {self._name} --json` gives its path."
                 )
             time.sleep(0.1)
+
+
+def copy_output(output: OutputReader) -> None:
+    for stream, data in output:
+        with open((sys.stdout, sys.stderr)[stream].fileno(), "wb", closefd=False) as file:
+            file.write(data)

@@ -17,6 +17,8 @@ OPEN_TO_ALL = (
     requests.Story,
     requests.Events,
     requests.Why,
+    requests.Locate,
+    requests.Enter,  # which is refused to all but the owner, even to operators
     requests.Status,
     requests.Hosts,
     requests.Queues,

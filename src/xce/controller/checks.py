@@ -113,7 +113,7 @@ def jobs_named(request: requests.Request) -> list[int]:
     """The ids that `Records` must hold for this request."""
     named = [ref.job for ref in getattr(request, "jobs", ())]
     named += [each.id for each in dependencies.mentions(dependencies.of_request(request)) if each.id is not None]
-    if isinstance(request, requests.Story | requests.Output | requests.Why):
+    if isinstance(request, requests.Story | requests.Output | requests.Why | requests.Locate | requests.Enter):
         named.append(request.job.job)
     return named
 

@@ -6,6 +6,7 @@ from functools import cache
 
 import msgspec
 
+from xce.controller import launch
 from xce.controller.checks import Caller
 from xce.controller.service import Service
 from xce.model.errors import BadInput, XceError
@@ -32,13 +33,17 @@ def caller(user: Vouch, state: State, *, personal: bool) -> Caller:
 
 
 async def serve_requests(link: Link[bytes], service: Service, who: Callable[[], Caller]) -> None:
-    while True:
+    entrances: list[launch.Entrance] = []
+    while not entrances:
         data = await link.receive()
         # A command sends nothing while it waits, so the second ends only if the command has gone.
-        await race(_reply(link, data, service, who()), link.wait_for_more())
+        await race(_reply(link, data, service, who(), entrances), link.wait_for_more())
+    await launch.carry(service.callbacks, entrances[0], link)
 
 
-async def _reply(link: Link[bytes], data: bytes, service: Service, caller: Caller) -> None:
+async def _reply(
+    link: Link[bytes], data: bytes, service: Service, caller: Caller, entrances: list[launch.Entrance]
+) -> None:
     try:
         try:
             request = _decode_request(data)
@@ -49,6 +54,9 @@ async def _reply(link: Link[bytes], data: bytes, service: Service, caller: Calle
         if doubt := await service.doubt():
             link.send({"redirect": None, "why": doubt})
         else:
-            link.send({"result": await service.answer(request, caller, link)})
+            result = await service.answer(request, caller, link)
+            if isinstance(result, launch.Entrance):
+                entrances.append(result)
+            link.send({"result": result})
     except XceError as error:
         link.send({"error": str(error), "status": error.exit_status, "cause": error.cause, "subject": error.subject})

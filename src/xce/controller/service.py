@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import UNSET, structs
 
-from xce.controller import access, archivist, batches, checks, dependencies, events, listing
+from xce.controller import access, archivist, batches, checks, dependencies, events, launch, listing
 from xce.controller.backup import send_backup
 from xce.controller.callbacks import Callbacks
 from xce.controller.checks import Caller, Records
@@ -73,6 +73,10 @@ class Service:
                 return {"explanation": None, "problem": None, "counts": views.counts(self._state, job, chosen)} | asked
             case requests.Output():
                 return await self.output.relay(*_one_element(records, request.job), request, client)
+            case requests.Locate():
+                return await launch.locate(self._primary, *_one_element(records, request.job), request)
+            case requests.Enter():
+                return launch.admit(self._state, *_one_element(records, request.job), request, caller)
             case requests.Status():
                 return self._status()
             case requests.Hosts():

@@ -9,6 +9,7 @@ from xce.model import limits
 Scope = Literal["all", "command", "tasks"]  # whom a signal reaches: `tasks` are those of `xce launch`
 SignalNumber = Annotated[int, Meta(ge=1, le=64)]
 _Duration = Annotated[int, Meta(ge=1, le=limits.DURATION_MS)]
+_Cells = Annotated[int, Meta(ge=0, le=65_535)]
 _Line = Annotated[bytes, Meta(max_length=limits.STRING_BYTES)]
 # Signals, each with the time to wait after it. SIGKILL follows the last. It is short, since the slots stay taken.
 Ladder = Annotated[tuple[tuple[SignalNumber, Annotated[int, Meta(ge=0, le=60_000)]], ...], Meta(max_length=4)]
@@ -32,4 +33,5 @@ class Execution(Struct, frozen=True, omit_defaults=True, gc=False):
     pre: _Line = b""
     post: _Line = b""
     console: Literal["pipes", "terminal"] | None = None  # its standard streams are its submitter's
+    terminal_size: tuple[_Cells, _Cells] = (24, 80)  # rows and columns
     variables: dict[str, str] = {}  # see templates.py

@@ -1,7 +1,7 @@
 """Variables that depend on where a job runs. The submitter sends templates, and each host fills them in."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 
 LISTING = "XCE_JOB_VARIABLES"  # names them, so that a job submitted from inside does not inherit them
@@ -15,6 +15,12 @@ _OF_THE_JOB = (
 _OF_THE_HOST = ("host", "host_index", "host_slots", "host_memory_mb", "gpu_count", "gpu_ids", "slot_file")
 _KNOWN = re.compile("|".join((*_OF_THE_JOB, *_OF_THE_HOST, "task_counts:[1-9][0-9]{0,8}:[0-9]{1,9}")))
 _PLACEHOLDER = re.compile(r"\{\{|\{([^{}]*)\}")
+
+
+def inherited_names(environment: Mapping[str, str]) -> list[str]:
+    """The variables that belong to an enclosing job, and that another job may not replace."""
+    own = ("XCE_ARRAY_INDEX", "XCE_ITEM", "XCE_PROJECT", "XCE_RANK", "XCE_TASKS", LISTING)
+    return [*own, *environment.get(LISTING, "").split()]
 
 
 def literal(text: str) -> str:

@@ -7,12 +7,8 @@ import socket
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from msgspec import msgpack
-
 from xce.protocol.framing import FrameDecoder
-from xce.protocol.tasks import Spoken
-
-_decode = msgpack.Decoder(Spoken).decode
+from xce.protocol.tasks import Spoken, decode
 
 
 class File(Protocol):
@@ -44,7 +40,7 @@ class Wire:
             data = b""
         if not data:
             self.close()
-        return [_decode(body) for body in self._frames.feed(data)]
+        return [decode(body) for body in self._frames.feed(data)]
 
     def write(self, unsent: bytearray) -> None:
         try:
@@ -57,10 +53,18 @@ class Poller:
     """The signals named do no more than end a wait. A child starts with their defaults, as it would not if ignored."""
 
     def __init__(self, signals: Iterable[int]) -> None:
-        self._wakeup, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-        for number in signals:
-            signal.signal(number, lambda *_: None)
+        self._wakeup, self._writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        if numbers := list(signals):  # or else any thread may use it
+            signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)
+        self._handlers = {number: signal.signal(number, lambda *_: None) for number in numbers}
+
+    def close(self) -> None:
+        if self._handlers:
+            signal.set_wakeup_fd(-1)
+        os.close(self._wakeup)
+        os.close(self._writing)
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
 
     def wait(self, interests: list[Interest], timeout: float | None = None) -> bytes:
         """Serves those that are ready. Returns the numbers of the signals that came."""

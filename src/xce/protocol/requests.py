@@ -293,6 +293,22 @@ class Output(_Request, frozen=True):
     result: Literal["read", "discard"] | None = None  # in place of the output
 
 
+class Locate(_Request, frozen=True):
+    """Where an element runs, once an attempt later than `after` does, or it has ended, or the time is up."""
+
+    job: JobRef
+    after: Amount = 0
+    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+
+
+class Enter(_Request, frozen=True):
+    """After its result, the connection carries the messages of protocol/tasks.py to and from that host."""
+
+    job: JobRef
+    attempt: Amount
+    host: Text
+
+
 class Status(_Request, frozen=True):
     pass
 
@@ -369,6 +385,8 @@ Request = (
     | SubmitMany
     | Why
     | Output
+    | Locate
+    | Enter
     | Status
     | Hosts
     | Queues

@@ -3,7 +3,6 @@
 The deadline of a running attempt is kept by its host.
 """
 
-
 from xce.model.facts import Elapsed
 from xce.state import durations, lifecycle
 from xce.state.cluster import State

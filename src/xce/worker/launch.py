@@ -6,12 +6,10 @@ import os
 import resource
 import socket
 import struct
-from collections.abc import Coroutine
+import time
+from collections.abc import Coroutine, Iterator
 from contextlib import suppress
 from typing import Any
-
-import msgspec
-from msgspec import msgpack
 
 from xce.home import remove_files, short_path
 from xce.model.attempt import Attempt
@@ -20,16 +18,19 @@ from xce.net.dial import Dialer
 from xce.net.link import Link
 from xce.net.runtime import race
 from xce.protocol.daemons import Accepted, OpenPart, OutputOpened, ReachPart, Refused, Relayed, ToWorker
-from xce.protocol.tasks import CallerGone, Reach
+from xce.protocol.tasks import CallerGone, Over, Reach, decode, encode
 from xce.worker.keeper import cgroups, procs
 from xce.worker.keeper.folder import Folder
-from xce.worker.keeper.notes import read_note
+from xce.worker.keeper.launcher import KNOCK
+from xce.worker.keeper.notes import Note, Stage, read_note
 
 log = logging.getLogger(__name__)
 
+_KNOCK_FOR, _KNOCK_EVERY = 20, 0.02
+
 
 class LaunchRelay:
-    """Whatever goes wrong it hangs up, and `xce launch` connects again. Only `Refused` makes that give up."""
+    """Whatever goes wrong it hangs up, and `xce launch` connects again. Only `Over` makes that give up."""
 
     def __init__(self, folder: Folder, host: str, dialer: Dialer[ToWorker]) -> None:
         self._folder, self._host, self._dialer = folder, host, dialer
@@ -64,10 +65,10 @@ class LaunchRelay:
         stream.add_done_callback(self._streams.discard)
         return stream
 
-    def _overload(self) -> Refused | None:
+    def _overload(self) -> Over | None:
         if len(self._streams) <= self._most:
             return None
-        return Refused(f"the worker of {self._host} carries {self._most} launches, all that its open files allow", True)
+        return Over(f"the worker of {self._host} carries {self._most} launches, all that its open files allow")
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         caller = Link(reader, writer, bytes, bytes)
@@ -79,24 +80,23 @@ class LaunchRelay:
     async def _outward(self, caller: Link[bytes]) -> None:
         credentials = caller.writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid, _ = struct.unpack("iII", credentials)
-        try:
-            reach = msgpack.decode(await asyncio.wait_for(caller.receive(), listen.HANDSHAKE_WITHIN), type=Reach)
-        except msgspec.DecodeError as error:
-            log.warning("refused a launch of user %d: %s", uid, error)
+        reach = decode(await asyncio.wait_for(caller.receive(), listen.HANDSHAKE_WITHIN))
+        if not (isinstance(reach, Reach) and isinstance(reach.host, str) and reach.host.isascii()):
+            log.warning("refused a launch of user %d, which named no host", uid)
             return
         attempt = await asyncio.to_thread(attempt_of, pid, self._folder)
         if attempt is None:
-            caller.send(msgpack.encode(Refused(f"this process belongs to no job on {self._host}", final=True)))
+            caller.send(encode(Over(f"this process belongs to no job on {self._host}")))
         elif refusal := self._overload():
-            caller.send(msgpack.encode(refusal))
+            caller.send(encode(refusal))
         elif self._dialer.primary:
             primary = await self._dialer.connect(self._dialer.primary)
             try:
                 primary.send(ReachPart(attempt, reach.host, uid))
                 if isinstance(answer := await primary.receive(), Accepted):
-                    await _join(caller, primary, last_words=[msgpack.encode(CallerGone())])
+                    await _join(caller, primary, last_words=[encode(CallerGone(sure=True))])
                 elif isinstance(answer, Refused):
-                    caller.send(msgpack.encode(answer))
+                    caller.send(encode(Over(answer.reason)))
             finally:
                 primary.abort()
 
@@ -106,8 +106,8 @@ class LaunchRelay:
             primary.send(OutputOpened(order.token))
             await asyncio.wait_for(primary.receive(), listen.HANDSHAKE_WITHIN)
             placeholder = self._overload() or await self._reach(order.attempt)
-            if isinstance(placeholder, Refused):
-                primary.send(Relayed(msgpack.encode(placeholder)))
+            if isinstance(placeholder, Over):
+                primary.send(Relayed(encode(placeholder)))
                 await _until_closed(primary)
                 return
             try:
@@ -117,18 +117,26 @@ class LaunchRelay:
         finally:
             primary.abort()
 
-    async def _reach(self, attempt: Attempt) -> Link[bytes] | Refused:
-        connection = socket.socket(socket.AF_UNIX)
-        connection.setblocking(False)
-        try:
-            with short_path(self._folder.task_socket(attempt)) as path:
-                connection.connect(path)
-        except OSError as error:
-            connection.close()
-            if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-                return Refused("the job has ended there", final=True)
-            raise
-        return Link(*await asyncio.open_unix_connection(sock=connection), bytes, bytes)
+    async def _reach(self, attempt: Attempt) -> Link[bytes] | Over:
+        """On a job's first host nobody listens until its launcher is asked, so that other jobs pay nothing."""
+        deadline = time.monotonic() + _KNOCK_FOR
+        while True:
+            connection = socket.socket(socket.AF_UNIX)
+            connection.setblocking(False)
+            try:
+                with short_path(self._folder.task_socket(attempt)) as path:
+                    connection.connect(path)
+            except OSError as error:
+                connection.close()
+                if not isinstance(error, FileNotFoundError | ConnectionRefusedError):
+                    raise
+            else:
+                return Link(*await asyncio.open_unix_connection(sock=connection), bytes, bytes)
+            if problem := await asyncio.to_thread(_knock, attempt, self._folder):
+                return Over(problem)
+            if time.monotonic() >= deadline:
+                return Over(f"the job's launcher does not answer; {self._folder.log} may say why")
+            await asyncio.sleep(_KNOCK_EVERY)
 
 
 async def _join(local: Link[bytes], primary: Link[ToWorker], *, last_words: list[bytes]) -> None:
@@ -163,11 +171,25 @@ def attempt_of(pid: int, folder: Folder) -> Attempt | None:
     lineage: list[procs.Process] = []
     while process := procs.look_up(lineage[-1].parent if lineage else pid):
         lineage.append(process)
-    ancestors, boot_id = {process.identity for process in lineage}, procs.boot_id()
-    for name in os.listdir(folder.notes):
-        note = read_note(os.path.join(folder.notes, name))
-        if note is None or note.boot_id != boot_id:
-            continue
+    ancestors = {process.identity for process in lineage}
+    for note in _notes(folder):
         if note.launcher in ancestors or note.main in ancestors or pid in cgroups.members(note.cgroups):
             return note.attempt
+    return None
+
+
+def _notes(folder: Folder) -> Iterator[Note]:
+    boot_id = procs.boot_id()
+    notes = (read_note(os.path.join(folder.notes, name)) for name in os.listdir(folder.notes))
+    return (note for note in notes if note is not None and note.boot_id == boot_id)
+
+
+def _knock(attempt: Attempt, folder: Folder) -> str | None:
+    """Returns why that is of no use."""
+    note = next((note for note in _notes(folder) if note.attempt == attempt), None)
+    if note is None or note.stage >= Stage.EXITED:
+        return "the job has ended there"
+    if not procs.is_alive(note.launcher):
+        return "the process that watched the job there was killed"
+    procs.send([note.launcher[0]], KNOCK)
     return None

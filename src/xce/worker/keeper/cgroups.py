@@ -121,6 +121,12 @@ def enter(groups: tuple[str, ...]) -> None:
         _write(f"{group}/cgroup.procs", 0)
 
 
+def join(groups: tuple[str, ...]) -> None:
+    """For a child that is started once the job's limits are set."""
+    for group in groups:
+        _write(f"{group}/cgroup.procs", 0)
+
+
 def leave(groups: tuple[str, ...]) -> None:
     for group in groups:
         _write(f"{_our_cgroup(os.path.dirname(group))}/cgroup.procs", 0)

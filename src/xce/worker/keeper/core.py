@@ -7,12 +7,14 @@ anyone hears of it.
 import signal
 from collections.abc import Callable, Iterable, KeysView
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from xce.model.attempt import Attempt, Finding, Reason, Status
 from xce.model.config import Config
+from xce.model.execution import Handling, Scope
 from xce.model.resources import MEMORY, SLOTS
 from xce.model.units import format_duration, format_size, parse_duration, seconds
 from xce.protocol import daemons, keeper
@@ -22,6 +24,7 @@ from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Re
 ANNOUNCE_START_AFTER = 0.1  # a shorter job's start rides with its outcome
 SPEAK_EVERY = 2.0  # seconds at most, or the worker would take this keeper for hung
 PREEMPTED = "preempted"
+CPU_TIME = "of CPU time"
 NEVER_STARTED = "its keeper or launcher died before it could start"
 
 
@@ -58,11 +61,11 @@ class Spawn(Struct, frozen=True, gc=False):
 
 
 class Kill(Struct, frozen=True):
-    """Signals every process of the attempt."""
+    """With no scope it is to stop the attempt, and reaches even the process that takes its launches."""
 
     attempt: Attempt
     signal: int
-    spares_main: bool = False  # a placeholder gets only the signals that stop the attempt
+    scope: Scope | None = None
 
 
 class Freeze(Struct, frozen=True):
@@ -103,6 +106,7 @@ class _Watch:
     peak_memory: int = 0
     cpu_ms: int = 0
     sampled: float | None = None
+    step: int = 0  # of its stop signals
 
 
 @dataclass(slots=True)
@@ -170,7 +174,7 @@ class Keeper:
             case daemons.Steer():
                 self._steer(message, now)
             case daemons.Signal() if message.attempt in self.ledger.running:
-                self._signal(self.ledger.running[message.attempt], message.signal)
+                self._signal(self.ledger.running[message.attempt], message.signal, message.scope)
             case daemons.Configure():
                 self.config = message.config
                 if (settings := Settings.of(self.config)) != self.ledger.settings:
@@ -199,8 +203,9 @@ class Keeper:
             if self.config.prolog:
                 self._outbox.append(RunProlog(task))
 
-    def _signal(self, task: Task, number: int) -> None:
-        self._outbox.append(Kill(task.attempt, number, spares_main=task.placeholder))
+    def _signal(self, task: Task, number: int, scope: Scope = "all") -> None:
+        if not (task.placeholder and scope == "command"):
+            self._outbox.append(Kill(task.attempt, number, scope))
 
     def _spawn(self, task: Task, launch: Launch) -> None:
         self._write(task)
@@ -280,6 +285,7 @@ class Keeper:
 
     def _stop(self, task: Task, reason: Reason, detail: str, now: Now) -> None:
         task.stop_reason, task.stop_detail, task.stopped = reason, detail, now.monotonic
+        task.stop_signals = _stop_signals(task, self.config)
         self._write(task)
         self._enforce(task)
 
@@ -290,7 +296,10 @@ class Keeper:
             return
         if task.stop_reason is not None:
             first = signal.SIGKILL if task.stop_reason is Reason.MEMORY else signal.SIGTERM
-            self._outbox += Kill(task.attempt, first), Freeze(task.attempt, frozen=False)
+            self._outbox.append(Kill(task.attempt, task.stop_signals[0][0] if task.stop_signals else first))
+            if task.stop_signals and task.placeholder:  # that tells it to leave once its tasks have ended
+                self._outbox.append(Kill(task.attempt, signal.SIGTERM, "command"))
+            self._outbox.append(Freeze(task.attempt, frozen=False))
         elif task.suspended_since is not None:
             self._outbox.append(Freeze(task.attempt, frozen=True))
 
@@ -317,8 +326,8 @@ class Keeper:
         self._conclude(task, _outcome(task, watch, end))
 
     def _conclude(self, task: Task, outcome: Finding) -> None:
-        """An outcome frees the attempt's slots, so it waits in the spool while the epilog runs."""
-        if self.config.epilog:
+        """An outcome frees the attempt's slots, so it waits in the spool for the report and the epilog."""
+        if self.config.epilog or task.wants_report:
             task.awaits_epilog = outcome
             self._write(task)
             self._outbox.append(RunEpilog(task))
@@ -346,6 +355,11 @@ class Keeper:
             limit = task.spec.needs.get(MEMORY)
             if limit and task.stop_reason is None and (sample.out_of_memory or sample.memory > limit):
                 self._stop(task, Reason.MEMORY, _over_memory(task), now)
+            cpu_limit = task.spec.handling and task.spec.handling.cpu_limit
+            if cpu_limit and task.stop_reason is None and watch.cpu_ms > cpu_limit:
+                self._stop(
+                    task, Reason.TIMEOUT, f"it reached its limit of {format_duration(cpu_limit)} {CPU_TIME}", now
+                )
         self._spoke = now.monotonic
         self._outbox.append(ToWorker(daemons.Heartbeat(tuple(readings))))
 
@@ -363,8 +377,7 @@ class Keeper:
             if watch.spawned and not watch.announced and age >= ANNOUNCE_START_AFTER:
                 self._announce(task, watch)
             if task.stop_reason is not None:
-                if now.monotonic - task.stopped >= grace:
-                    self._outbox.append(Kill(attempt, signal.SIGKILL))
+                self._press_on(task, watch, now.monotonic - task.stopped, grace)
             elif (
                 task.time_limit
                 and not task.placeholder
@@ -373,10 +386,30 @@ class Keeper:
             ):
                 self._stop(task, Reason.TIMEOUT, f"it reached its limit of {format_duration(task.time_limit)}", now)
             else:
+                if task.spec.handling and watch.spawned:
+                    self._warn_if_due(task, task.spec.handling, age)
                 self._end_grace_if_due(task, now)
         if self._disowned:
             horizon = now.monotonic - seconds(self.config.worker_resync_window)
             self._disowned = {attempt: since for attempt, since in self._disowned.items() if since > horizon}
+
+    def _press_on(self, task: Task, watch: _Watch, elapsed: float, grace: float) -> None:
+        steps = task.stop_signals
+        ends = list(accumulate(wait / 1000 for _, wait in steps)) or [grace]
+        if elapsed >= ends[-1]:
+            self._outbox.append(Kill(task.attempt, signal.SIGKILL))
+        elif watch.spawned and elapsed >= ends[watch.step]:
+            watch.step += 1
+            self._outbox.append(Kill(task.attempt, steps[watch.step][0]))
+
+    def _warn_if_due(self, task: Task, handling: Handling, age: float) -> None:
+        """Each host warns its own processes. A limit that is changed is warned of again."""
+        if handling.warning and task.time_limit not in (None, task.warned_of) and task.suspended_since is None:
+            number, before, scope = handling.warning
+            if (age - task.suspended_for) * 1000 + before >= (task.time_limit or 0):
+                task.warned_of = task.time_limit
+                self._write(task)
+                self._signal(task, number, scope)
 
     def _answer(self, ask: keeper.Ask, now: Now) -> tuple[Finding, ...]:
         known = self.ledger.running | self.ledger.unacknowledged
@@ -403,6 +436,18 @@ def _finding(task: Task) -> Finding:
     started_at = None if task.in_prolog else task.started_at
     obeyed = task.preemption.number if task.preemption and task.yielded else 0
     return task.outcome or Finding(task.attempt, Status.RUNNING, started_at, reason=task.stop_reason, preemption=obeyed)
+
+
+def _stop_signals(task: Task, config: Config) -> tuple[tuple[int, int], ...]:
+    """A job's own have no say in how long a preemption or a lack of memory must wait."""
+    handling = task.spec.handling
+    if handling is None or task.stop_reason is Reason.MEMORY or task.stop_detail == PREEMPTED:
+        return ()
+    if task.stop_detail.endswith(CPU_TIME):
+        return (signal.SIGXCPU.value, 1000), *(
+            handling.on_cancel or [(signal.SIGTERM.value, parse_duration(config.kill_grace))]
+        )
+    return (handling.on_limit if task.stop_reason is Reason.TIMEOUT else ()) or handling.on_cancel
 
 
 def _requeued_by(task: Task, at: float) -> int:

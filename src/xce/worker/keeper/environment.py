@@ -3,12 +3,15 @@
 import os
 import sys
 
+from xce.model import limits, templates
 from xce.model.attempt import Attempt
 from xce.model.resources import GPUS, SLOTS, Allocation
-from xce.model.spec import JobSpec
+from xce.model.spec import Command, JobSpec
 from xce.protocol.daemons import Launch
 from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.template_values import Setting
 
+_LISTING = templates.LISTING.encode()
 # Open MPI runs the first of these that it finds, as it would ssh.
 _AGENT = b" : ".join(b"%s launch --shell --host" % xce for xce in (b"xce", os.fsencode(sys.executable) + b" -m xce"))
 _MPI_HOST_FILE = (b"OMPI_MCA_orte_default_hostfile", b"PRTE_MCA_prte_default_hostfile")  # versions 4 and 5
@@ -28,8 +31,8 @@ _MPI_UNBOUND = {b"OMPI_MCA_hwloc_base_binding_policy": b"none", b"PRTE_MCA_hwloc
 
 def drop_inherited(variables: dict[bytes, bytes]) -> None:
     """Those of a job that has submitted this one."""
-    for name in (b"XCE_ARRAY_INDEX", b"XCE_ITEM", b"XCE_PROJECT", b"XCE_RANK", b"XCE_TASKS"):
-        variables.pop(name, None)
+    for own in templates.inherited_names({templates.LISTING: os.fsdecode(variables.get(_LISTING, b""))}):
+        variables.pop(os.fsencode(own), None)
     if b"XCE_HOSTFILE" in variables and variables.get(_MPI_HOST_FILE[0]) == variables[b"XCE_HOSTFILE"]:
         for name in (*_MPI_HOST_FILE, *_MPI):
             variables.pop(name, None)
@@ -50,19 +53,45 @@ def attempt_variables(attempt: Attempt, spec: JobSpec, allocation: Allocation, h
     return variables
 
 
-def host_variables(launch: Launch, folder: Folder, host: str) -> dict[bytes, bytes]:
-    names = (b"XCE_HOSTFILE", *_MPI_HOST_FILE) if len(launch.allocation.shares) > 1 else (b"XCE_HOSTFILE",)
-    host_file = dict.fromkeys(names, os.fsencode(folder.host_file(launch.attempt)))
-    return attempt_variables(launch.attempt, launch.spec, launch.allocation, host) | host_file
+def default_variables(launch: Launch) -> dict[bytes, bytes]:
+    """Those that the submitter's own replace."""
+    spec = launch.spec
+    threads = {b"OMP_NUM_THREADS": b"%d" % spec.needs.get(SLOTS, 1)}
+    return threads | _MPI_UNBOUND if len(launch.allocation.shares) > 1 and not spec.exclusive else threads
 
 
-def job_environment(launch: Launch, submitted: dict[bytes, bytes], folder: Folder, host: str) -> dict[bytes, bytes]:
-    spec, ours = launch.spec, host_variables(launch, folder, host)
-    environment = {b"OMP_NUM_THREADS": ours[b"XCE_CPUS"], **submitted, b"PWD": spec.cwd, **ours}
-    if len(launch.allocation.shares) > 1:
-        environment = ({} if spec.exclusive else _MPI_UNBOUND) | environment | _MPI
+def imposed_variables(launch: Launch, command: Command, folder: Folder, host: str) -> dict[bytes, bytes]:
+    spec, attempt, allocation = launch.spec, launch.attempt, launch.allocation
+    variables = attempt_variables(attempt, spec, allocation, host)
+    variables[b"XCE_HOSTFILE"] = host_file = os.fsencode(folder.host_file(attempt))
+    if len(allocation.shares) > 1:
+        variables |= dict.fromkeys(_MPI_HOST_FILE, host_file) | _MPI
     if spec.project:
-        environment[b"XCE_PROJECT"] = spec.project.encode()
+        variables[b"XCE_PROJECT"] = spec.project.encode()
     if launch.item is not None:
-        environment[b"XCE_ITEM"] = launch.item
+        variables[b"XCE_ITEM"] = launch.item
+    if command.execution and command.execution.variables:
+        setting = Setting(attempt, spec, allocation, allocation.share_on(host), folder.slot_file(attempt))
+        variables = _filled(command.execution.variables, setting) | variables
+    return variables
+
+
+def _filled(wanted: dict[str, str], setting: Setting) -> dict[bytes, bytes]:
+    """A list of hosts can be longer than a program can be given. Then it is left out, and the job still runs."""
+    variables = {_LISTING: " ".join(wanted).encode()}
+    for name, template in wanted.items():
+        text = templates.fill(template, setting.value_of)
+        if text is not None and len(name) + len(value := text.encode()) < limits.STRING_BYTES:
+            variables[name.encode()] = value
+    return variables
+
+
+def job_environment(
+    launch: Launch, command: Command, submitted: dict[bytes, bytes], folder: Folder, host: str
+) -> dict[bytes, bytes]:
+    environment = default_variables(launch) | submitted
+    for name in command.execution.variables if command.execution else ():
+        environment.pop(name.encode(), None)  # even if it has no value here
+    environment[b"PWD"] = launch.spec.cwd
+    environment |= imposed_variables(launch, command, folder, host)
     return environment

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from xce.worker.keeper import cgroups, procs
-from xce.worker.keeper.core import NEVER_STARTED, Exit, Sample
+from xce.worker.keeper.core import NEVER_STARTED, Exit, Kill, Sample
 from xce.worker.keeper.notes import Note, Stage, read_note
 from xce.worker.keeper.pool import Handle
+from xce.worker.keeper.tasks import PROCESS_NAME
 
 
 @dataclass(slots=True, eq=False)
@@ -43,17 +44,33 @@ class Family:
         session = self.note.main and self.note.main[0]
         return frozenset(each.identity for each in filter(None, map(table.find, self.seen)) if each.session != session)
 
-    def send(self, number: int, table: procs.Table, *, spare_main: bool = False) -> None:
+    def send(self, number: int, table: procs.Table) -> None:
         if number == signal.SIGKILL and self.note.stage < Stage.RUNNING and table.find(self.note.launcher):
             self.killed_at_launch = True  # it hangs on one of the job's paths
             procs.send([self.note.launcher[0]], number)
-        spared = self.note.main if spare_main else None
-        procs.send((process.pid for process in self.members(table) if process.identity != spared), number)
+        procs.send((process.pid for process in self.members(table)), number)
 
-    def sample(self, table: procs.Table, memory_limit: int | None, *, placeholder: bool) -> Sample:
+    def carry_out(self, kill: Kill, table: procs.Table) -> None:
+        # Read after the table, so that it tells of every process in that.
+        latest = read_note(self.note_path)
+        note = latest if latest is not None and latest.attempt == self.note.attempt else self.note
+        if kill.scope is None:
+            if time.monotonic() >= note.spared_until:
+                self.send(kill.signal, table)
+            return
+        chosen = self.members(table)
+        if kill.scope == "command":
+            chosen = [process for process in chosen if process.identity == note.main]
+        elif kill.scope == "tasks":
+            servers = [process for process in chosen if process.name == PROCESS_NAME]
+            chosen = [process for process in table.with_descendants(servers) if process.name != PROCESS_NAME]
+        else:
+            chosen = [process for process in chosen if process.identity != note.server]
+        procs.send((process.pid for process in chosen), kill.signal)
+
+    def sample(self, table: procs.Table, memory_limit: int | None) -> Sample:
         members = self.members(table)
-        # A placeholder's pages are the keeper's.
-        users = [each for each in members if each.identity != self.note.main] if placeholder else members
+        users = [each for each in members if each.identity != self.note.server]  # its pages are the keeper's
         memory = sum(process.memory for process in users)
         if memory_limit and memory > memory_limit:
             memory = sum(map(procs.proportional_memory, users))  # forked workers share most of their pages
@@ -64,8 +81,10 @@ class Family:
         """Stands in for the launcher. Returns the exit once the attempt's last process is gone."""
         launcher_lives = procs.is_alive(self.note.launcher)  # before the read, so that a dead one's note is its last
         latest = read_note(self.note_path)
-        if latest is not None and latest.attempt == self.note.attempt and latest.stage > self.note.stage:
-            self.note = latest
+        if latest is not None and latest.attempt == self.note.attempt:
+            self.note.server = latest.server
+            if latest.stage > self.note.stage:
+                self.note = latest
         note = self.note
         if note.stage is Stage.OVER:
             return note.exit

@@ -1,9 +1,9 @@
 """A worker's folder, which it shares with its keeper."""
 
 import os
-from typing import Self
 
 from xce.model.attempt import Attempt
+from xce.protocol.tasks import launch_socket
 
 ALREADY_KEPT = 3  # the exit status of a keeper that finds another at work
 
@@ -17,21 +17,20 @@ class Folder:
         self.output = os.path.join(path, "output")
         self.socket = os.path.join(path, "keeper.sock")
         self.tasks = os.path.join(path, "tasks")
-        self.launch_socket = os.path.join(path, "launch.sock")
+        self.launch_socket = launch_socket(path)
         self.log = os.path.join(path, "keeper.log")
         self.keeper_lock = os.path.join(path, "keeper.lock")
         self.worker_lock = os.path.join(path, "worker.lock")
         self.prolog_lock = os.path.join(path, "prolog.lock")
 
-    @classmethod
-    def of_host_file(cls, path: str) -> Self:
-        return cls(os.path.dirname(os.path.dirname(path)))
-
     def host_file(self, attempt: Attempt) -> str:
         return f"{self.scripts}/{attempt}.hosts"
 
+    def slot_file(self, attempt: Attempt) -> str:
+        return f"{self.scripts}/{attempt}.slots"
+
     def task_socket(self, attempt: Attempt) -> str:
-        """Where its placeholder listens."""
+        """Where the process that takes its launches listens."""
         return f"{self.tasks}/{attempt}"
 
     def create(self) -> None:

@@ -111,7 +111,10 @@ class Jobs:
         in_cgroup = MEMORY in launch.spec.needs and self._cgroups.memory is not None
         queue = config.queues.get(launch.spec.queue)
         starter = Starter(queue.starter, queue.starter_timeout) if queue and queue.starter else None
-        order = Order(launch, family.note, seconds(config.kill_grace), in_cgroup, starter)
+        grace = seconds(config.kill_grace)
+        if (handling := launch.spec.handling) and handling.on_cancel:  # or what a script leaves would have less
+            grace = max(grace, sum(wait for _, wait in handling.on_cancel) / 1000)
+        order = Order(launch, family.note, grace, in_cgroup, starter)
         if family.handle is not None:
             try:
                 family.handle.channel.sendall(frame(msgpack.encode(order)))
@@ -187,7 +190,7 @@ class Jobs:
             if family is None:
                 continue
             if isinstance(order, Kill):
-                family.send(order.signal, table(), spare_main=order.spares_main)
+                family.carry_out(order, table())
             else:
                 family.send(signal.SIGSTOP if order.frozen else signal.SIGCONT, table())
         last_word = {order.attempt: order.frozen for order in orders if isinstance(order, Freeze)}
@@ -206,9 +209,7 @@ class Jobs:
         running = {attempt: family for attempt, family in self.families.items() if family.spawned}
         table, tasks = cache(procs.Table), self._core.ledger.running
         samples = {
-            attempt: family.sample(
-                table(), tasks[attempt].spec.needs.get(MEMORY), placeholder=tasks[attempt].placeholder
-            )
+            attempt: family.sample(table(), tasks[attempt].spec.needs.get(MEMORY))
             for attempt, family in running.items()
         }
         self._strays.keep({attempt: found for attempt, family in running.items() if (found := family.strays(table()))})

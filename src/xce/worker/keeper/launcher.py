@@ -12,7 +12,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from msgspec import Struct, msgpack, structs
 
@@ -25,10 +25,12 @@ from xce.worker.keeper import account, cgroups, procs
 from xce.worker.keeper.core import Exit
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Note, Stage, write_note
-from xce.worker.keeper.placeholder import spawn_placeholder
-from xce.worker.keeper.program import LaunchFailed, Program, Starter, script_path, step
+from xce.worker.keeper.placeholder import Interactive, spawn_placeholder, spawn_server
+from xce.worker.keeper.program import LaunchFailed, Program, Starter, script_path, step, unpack_command, wants_slot_file
 
 log = logging.getLogger(__name__)
+
+KNOCK = signal.SIGURG  # asks a launcher to let launches into its job. Any other process ignores it.
 
 
 class Order(Struct, array_like=True, frozen=True, gc=False):
@@ -59,14 +61,26 @@ def _cpu_ms(usage: resource.struct_rusage) -> int:
 class Launcher:
     def __init__(self, channel: socket.socket, note_descriptor: int, folder: Folder, host: str) -> None:
         self._channel, self._note_descriptor, self._folder, self._host = channel, note_descriptor, folder, host
+        self._open_to: Order | None = None  # while its command runs
 
     def serve(self) -> None:
         procs.become_subreaper()
         os.umask(0o022)  # so that a job can read its cgroup's limits
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
+        signal.signal(KNOCK, self._answer_knock)
         for order in self._orders():
             self._run(order)
+
+    def _answer_knock(self, *_: object) -> None:
+        order, self._open_to = self._open_to, None
+        if order is not None and not (order.note.server and procs.is_alive(order.note.server)):
+            try:
+                order.note.server = _identity(spawn_server(order.launch, self._folder, self._host, order.note.cgroups))
+            except LaunchFailed as failure:
+                log.warning("attempt %s can take no launch: %s", order.note.attempt, failure)
+            self._advance(order.note, Stage.RUNNING, tell=True)
+        self._open_to = order
 
     def _orders(self) -> Iterator[Order]:
         frames, decoder = FrameDecoder(), msgpack.Decoder(Order)
@@ -87,6 +101,7 @@ class Launcher:
 
     def _run(self, order: Order) -> None:
         note = order.note
+        note.has_slot_file = wants_slot_file(unpack_command(order.launch.command))
         try:
             pid, readiness = self._spawn(order)
         except LaunchFailed as failure:
@@ -108,22 +123,27 @@ class Launcher:
             if order.launch.placeholder:
                 self._advance(note, Stage.SPAWNING, tell=False)
                 return spawn_placeholder(order.launch, self._folder, self._host), None
-            program = Program(order.launch, order.starter, self._folder, self._host, cleanup)
+            program = Program(order.launch, self._folder, self._host, cleanup)
+            program.prepare_command(order.starter)
             self._advance(note, Stage.SPAWNING, tell=False)
-            if order.starter is None or not seconds(order.starter.timeout):
-                return program.spawn(), None
-            with step("make", "a pipe"), ExitStack() as on_failure:
-                ours, theirs = os.pipe()
-                cleanup.callback(os.close, theirs)
-                on_failure.callback(os.close, ours)
-                pid = program.spawn(third_stream=theirs)
-                on_failure.pop_all()
-            return pid, ours
+            execution = unpack_command(order.launch.command).execution
+            if execution is None or execution.console is None:
+                return _spawn_program(program, order.starter, cleanup)
+            streams = program.open_console()
+            pid, readiness = _spawn_program(program, order.starter, cleanup)
+            try:
+                interactive = Interactive(_identity(pid), streams)
+                note.server = _identity(spawn_server(order.launch, self._folder, self._host, interactive=interactive))
+            except LaunchFailed as failure:
+                log.warning("attempt %s is killed, because it has no console: %s", note.attempt, failure)
+                os.kill(pid, signal.SIGKILL)
+            return pid, readiness
 
     def _watch(self, order: Order, pid: int, readiness: int | None) -> Exit:
         note = order.note
-        main = procs.look_up(pid)
-        note.main = main.identity if main else None
+        note.main = _identity(pid)
+        if order.launch.placeholder:
+            note.server = note.main
         # A job cannot be suspended until it is RUNNING, so its starter's time is all its own.
         self._advance(note, Stage.RUNNING if readiness is None else Stage.SPAWNING, tell=readiness is None)
         # Only now that we have left the cgroup, or a small limit could kill the launcher.
@@ -132,23 +152,62 @@ class Launcher:
             os.kill(pid, signal.SIGKILL)
         if readiness is not None and order.starter is not None:
             if not _becomes_ready(pid, readiness, seconds(order.starter.timeout)):
-                _kill_descendants(order.kill_grace)
+                _kill_descendants(0 if note.server else order.kill_grace)
                 late = f"on {self._host}, its queue's starter was not ready within {order.starter.timeout}"
                 return Exit(time.monotonic(), problem=late)
             self._advance(note, Stage.RUNNING, tell=True)
 
-        orphans_cpu_ms = 0
+        orphans_cpu_ms, self._open_to = 0, None if order.launch.placeholder else order
         while (reaped := os.wait4(-1, 0))[0] != pid:
             orphans_cpu_ms += _cpu_ms(reaped[2])
+        self._open_to = None
         end = exit_of(*reaped[1:])
         out_of_memory = not fits or (order.limit_in_cgroup and cgroups.ran_out_of_memory(note.cgroups))
         if orphans_cpu_ms or out_of_memory:
             end = structs.replace(end, cpu_ms=(end.cpu_ms or 0) + orphans_cpu_ms, out_of_memory=out_of_memory)
-        if _has_children():
+        execution = None if order.launch.placeholder else unpack_command(order.launch.command).execution
+        if _has_children() or (execution and execution.post):
             note.exit = end
             self._advance(note, Stage.EXITED, tell=True)
-            _kill_descendants(order.kill_grace)
+            console = note.server if execution and execution.console else None
+            _kill_descendants(order.kill_grace, console)
+            if execution and execution.post:
+                self._run_post(order, end)
+                _kill_descendants(order.kill_grace, console)
+            with suppress(ChildProcessError):  # a console stays until its caller has had all of the output
+                while True:
+                    os.wait()
         return end
+
+    def _run_post(self, order: Order, end: Exit) -> None:
+        order.note.spared_until = time.monotonic() + order.kill_grace
+        self._advance(order.note, Stage.EXITED, tell=False)
+        try:
+            with ExitStack() as cleanup:
+                program = Program(order.launch, self._folder, self._host, cleanup)
+                program.prepare_post(128 + end.signal if end.signal else end.code or 0, order.note.cgroups)
+                pid = program.spawn()
+        except LaunchFailed as failure:
+            log.warning("the post command of attempt %s: %s", order.note.attempt, failure)
+        else:
+            os.waitpid(pid, 0)
+
+
+def _identity(child: int) -> procs.Identity | None:
+    process = procs.look_up(child)
+    return process.identity if process else None
+
+
+def _spawn_program(program: Program, starter: Starter | None, cleanup: ExitStack) -> tuple[int, int | None]:
+    if starter is None or not seconds(starter.timeout):
+        return program.spawn(), None
+    with step("make", "a pipe"), ExitStack() as on_failure:
+        ours, theirs = os.pipe()
+        cleanup.callback(os.close, theirs)
+        on_failure.callback(os.close, ours)
+        pid = program.spawn(third_stream=theirs)
+        on_failure.pop_all()
+    return pid, ours
 
 
 def _becomes_ready(starter: int, pipe: int, timeout: float) -> bool:
@@ -168,6 +227,8 @@ def tidy_up(note: Note, folder: Folder) -> None:
     try:
         attempt = note.attempt
         remove_files(script_path(folder, attempt), folder.host_file(attempt), folder.task_socket(attempt))
+        if note.has_slot_file:
+            remove_files(folder.slot_file(attempt))
         cgroups.remove(note.cgroups)
     except OSError as error:
         log.warning("attempt %s left something behind: %s", note.attempt, error)
@@ -182,17 +243,22 @@ def _has_children() -> bool:
     return True
 
 
-def _kill_descendants(grace: float) -> None:
-    def send(*signals: int) -> None:
-        table = procs.Table()
-        family = table.with_descendants(table.children.get(os.getpid(), ()))
-        for number in signals:
-            procs.send((process.pid for process in family), number)
+def _kill_descendants(grace: float, spared: procs.Identity | None = None) -> None:
+    """`spared` is a child that gets only SIGTERM, and is not waited for."""
 
-    send(signal.SIGTERM, signal.SIGCONT)
+    def descendants() -> list[procs.Process]:
+        table = procs.Table()
+        return table.with_descendants(table.children.get(os.getpid(), ()))
+
+    def others() -> list[int]:
+        return [process.pid for process in descendants() if process.identity != spared]
+
+    family = descendants()
+    for number in (signal.SIGTERM, signal.SIGCONT):
+        procs.send((process.pid for process in family), number)
     deadline, pause = time.monotonic() + grace, 0.001
-    while _has_children():
+    while _has_children() and (spared is None or not procs.is_alive(spared) or others()):
         if time.monotonic() >= deadline:
-            send(signal.SIGKILL)
+            procs.send(others(), signal.SIGKILL)
         time.sleep(pause)
         pause = min(pause * 2, 0.05)

@@ -36,6 +36,9 @@ class Note(Struct, array_like=True, gc=False):
     stage: Stage = Stage.ASSIGNED
     main: Identity | None = None
     exit: Exit | None = None
+    server: Identity | None = None  # the process that takes launches
+    spared_until: float = 0  # its post command has begun, and has this long even if the job is being stopped
+    has_slot_file: bool = False
 
 
 def write_note(descriptor: int, note: Note) -> None:

@@ -24,6 +24,7 @@ class Process(NamedTuple):
     zombie: bool
     cpu_ms: int  # with the children that it has waited for
     memory: int
+    name: bytes
 
     @property
     def identity(self) -> Identity:
@@ -56,14 +57,17 @@ def look_up(pid: int) -> Process | None:
     try:
         descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
-            fields = os.read(descriptor, 2048).rpartition(b")")[2].split()
+            head, _, tail = os.read(descriptor, 2048).rpartition(b")")
         finally:
             os.close(descriptor)
     except _GONE:
         return None
+    fields, name = tail.split(), head.partition(b"(")[2]
     cpu_ms = sum(map(int, fields[11:15])) * 1000 // _TICKS_PER_SECOND
     zombie = fields[0] in b"ZX" and int(fields[17]) <= 1  # a main thread may exit before the others
-    return Process(pid, int(fields[19]), int(fields[1]), int(fields[3]), zombie, cpu_ms, int(fields[21]) * _PAGE_BYTES)
+    return Process(
+        pid, int(fields[19]), int(fields[1]), int(fields[3]), zombie, cpu_ms, int(fields[21]) * _PAGE_BYTES, name
+    )
 
 
 def is_alive(identity: Identity) -> bool:

@@ -6,7 +6,8 @@ import os
 import shlex
 import shutil
 import signal
-from collections.abc import Callable, Iterator
+import termios
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
@@ -14,15 +15,23 @@ from typing import NamedTuple, NoReturn
 from msgspec import msgpack
 
 from xce.model.attempt import Attempt
+from xce.model.execution import Execution
 from xce.model.resources import SLOTS
-from xce.model.spec import Command, JobSpec, output_paths, result_path
+from xce.model.spec import Command, JobSpec, expand_path, output_paths, result_path
 from xce.protocol.daemons import Launch
-from xce.worker.keeper import account
+from xce.worker.keeper import account, cgroups
 from xce.worker.keeper.account import Account
 from xce.worker.keeper.environment import drop_inherited, job_environment
 from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.sessions import Streams, take_terminal
 
 _SHELL = b"/bin/sh"
+_PLAIN = Execution()
+# In the job's own first process, so that whatever watches or stops the job needs to know nothing of it.
+_AFTER_PRE = (
+    b'/bin/sh -c "$1" </dev/null || { set -- $?; echo "$0: The pre command failed with $1." >&2; exit $1; }; '
+    b'shift; exec "$@"'
+)
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
@@ -51,10 +60,15 @@ def step(doing: str, path: bytes | str, *, ours: bool = False) -> Iterator[None]
 
 
 @lru_cache(maxsize=1)
-def _unpack(command: bytes, environment: bytes) -> tuple[Command, dict[bytes, bytes]]:
+def unpack_command(command: bytes) -> Command:
+    return msgpack.decode(command, type=Command) if command else Command()
+
+
+@lru_cache(maxsize=1)
+def _unpack_environment(environment: bytes) -> dict[bytes, bytes]:
     variables = msgpack.decode(environment, type=dict[bytes, bytes])
     drop_inherited(variables)
-    return msgpack.decode(command, type=Command), variables
+    return variables
 
 
 def script_path(folder: Folder, attempt: Attempt) -> str:
@@ -64,27 +78,71 @@ def script_path(folder: Folder, attempt: Attempt) -> str:
 class Program:
     """Prepared in a launcher, which may therefore hang on the job's file systems without harm to others."""
 
-    def __init__(self, launch: Launch, starter: Starter | None, folder: Folder, host: str, cleanup: ExitStack) -> None:
-        spec, self._launch, self._cleanup = launch.spec, launch, cleanup
-        self._owner = owner = find_owner(spec)
+    def __init__(self, launch: Launch, folder: Folder, host: str, cleanup: ExitStack) -> None:
+        spec, self._launch, self._folder, self._cleanup = launch.spec, launch, folder, cleanup
+        self._owner = find_owner(spec)
         if not launch.command:
             raise LaunchFailed("its command was lost when the cluster was restored", host_fault=False)
-        command, variables = _unpack(launch.command, launch.environment)
-        self._environment = job_environment(launch, variables, folder, host)
-        write_host_file(launch, folder, owner)
-        self._argv, self._limits = _arguments(launch, command, folder, owner), command.limits
-        if starter is not None:
-            self._argv[:0] = map(os.fsencode, shlex.split(starter.command))
-        self._path = self._argv[0]
-        self._third_stream: int | None = None
+        self._command = command = unpack_command(launch.command)
+        self._execution = command.execution or _PLAIN
+        self._environment = job_environment(launch, command, _unpack_environment(launch.environment), folder, host)
         self._outputs = output_paths(spec, launch.attempt.job, launch.attempt.index, host)
-        ours = (path for path in self._outputs if not os.path.isabs(path))
-        self._opened = {path: _open_ours(launch, path, folder, owner, cleanup) for path in ours}
-        if spec.has_result:
-            result = result_path(launch.attempt.job, launch.attempt.index, launch.attempt.number)
-            self._third_stream = _open_ours(launch, result, folder, owner, cleanup)
-        if owner is None:
+        self._appends, self._input = self._execution.append, self._execution.input
+        self._opened: dict[bytes, int] = {}
+        self._streams: dict[int, int] = {}  # the source of each of its descriptors
+        self._groups: tuple[str, ...] = ()
+        self._on_terminal = False
+
+    def prepare_command(self, starter: Starter | None) -> None:
+        write_host_files(self._launch, self._command, self._folder, self._owner)
+        argv = _arguments(self._launch, self._command, self._folder, self._owner)
+        if self._execution.pre:
+            argv[:0] = _SHELL, b"-c", _AFTER_PRE, b"xce", self._execution.pre
+        if starter is not None:
+            argv[:0] = map(os.fsencode, shlex.split(starter.command))
+        if self._launch.spec.has_result:
+            attempt = self._launch.attempt
+            result = result_path(attempt.job, attempt.index, attempt.number)
+            self._streams[3] = _open_ours(self._launch, result, self._folder, self._owner, self._cleanup, append=False)
+        self._on_terminal = self._execution.console == "terminal"
+        self._prepare(argv)
+
+    def prepare_post(self, status: int, groups: tuple[str, ...]) -> None:
+        self._environment[b"XCE_EXIT_CODE"] = b"%d" % status
+        self._appends, self._input, self._groups = (True, True), b"", groups
+        self._prepare([_SHELL, b"-c", self._execution.post])
+
+    def _prepare(self, argv: list[bytes]) -> None:
+        self._argv, self._path = argv, argv[0]
+        self._forks = bool(self._owner or self._on_terminal or self._groups)
+        for path, append in zip(self._outputs, self._appends, strict=True):
+            if not os.path.isabs(path):
+                self._opened[path] = _open_ours(self._launch, path, self._folder, self._owner, self._cleanup, append)
+        if not self._forks:
             self._open_its_paths()
+
+    def open_console(self) -> Streams:
+        """A stream that has a file of its own keeps it, unless there is a terminal."""
+
+        def pair(near: int, far: int, *streams: int) -> int:
+            self._cleanup.callback(os.close, near)
+            self._cleanup.callback(os.close, far)
+            if self._owner is not None:
+                os.fchown(far, self._owner.uid, -1)  # so that the job can open /dev/stdout
+            self._streams |= dict.fromkeys(streams, far)
+            return near
+
+        with step("make", "a terminal or a pipe", ours=True):
+            if self._on_terminal:
+                near = pair(*os.openpty(), 0, 1, 2)
+                termios.tcsetwinsize(near, self._execution.terminal_size)
+                return Streams(near, near, None, terminal=True)
+            source = None if self._input else pair(*os.pipe()[::-1], 0)
+            output, error = (
+                None if os.path.isabs(path) else pair(*os.pipe(), stream)
+                for stream, path in enumerate(self._outputs, 1)
+            )
+            return Streams(source, output, error, terminal=False)
 
     def _open_its_paths(self) -> None:
         launch, cleanup = self._launch, self._cleanup
@@ -92,9 +150,15 @@ class Program:
         with step("enter the folder", launch.spec.cwd):
             os.chdir(launch.spec.cwd)
         cleanup.callback(os.chdir, "/")
-        for path in self._outputs:
+        for path, append in zip(self._outputs, self._appends, strict=True):
             if path not in self._opened:
-                self._opened[path] = _open_output(launch, path, cleanup)
+                self._opened[path] = _open_output(launch, path, cleanup, append)
+        if self._input and not self._on_terminal:
+            path = expand_path(
+                self._input, launch.spec, launch.attempt.job, launch.attempt.index, launch.allocation.host
+            )
+            with step("read", path):
+                self._streams[0] = cleanup.enter_context(open(path, "rb", buffering=0)).fileno()  # noqa: SIM115
         if b"/" not in self._path:
             found = shutil.which(self._path, path=os.fsdecode(self._environment.get(b"PATH", os.defpath)))
             if found is None:
@@ -105,11 +169,11 @@ class Program:
     def spawn(self, third_stream: int | None = None) -> int:
         """`third_stream` becomes its descriptor 3."""
         if third_stream is not None:
-            self._third_stream = third_stream
-        return self._run(self._spawn) if self._owner is None else self._spawn_as(self._owner)
+            self._streams[3] = third_stream
+        return self._fork() if self._forks else self._run(self._spawn)
 
     def _run(self, execute: Callable[[bytes, list[bytes]], int]) -> int:
-        with step("run", self._path), account.limited_by(self._limits):
+        with step("run", self._path), account.limited_by(self._command.limits):
             try:
                 return execute(self._path, self._argv)
             except OSError as error:
@@ -118,8 +182,8 @@ class Program:
                 return execute(_SHELL, [_SHELL, self._path, *self._argv[1:]])  # no #! line: as a shell would
 
     def _redirections(self) -> list[tuple[int, int]]:
-        outputs = [(self._opened[path], stream) for stream, path in enumerate(self._outputs, 1)]
-        return outputs if self._third_stream is None else [*outputs, (self._third_stream, 3)]
+        sources = {1: self._opened[self._outputs[0]], 2: self._opened[self._outputs[1]]} | self._streams
+        return [(sources[stream], stream) for stream in sorted(sources)]
 
     def _spawn(self, path: bytes, argv: list[bytes]) -> int:
         return os.posix_spawn(
@@ -132,14 +196,14 @@ class Program:
             setsigmask=(),
         )
 
-    def _spawn_as(self, owner: Account) -> int:
+    def _fork(self) -> int:
         """The child opens the job's paths once it is the owner. Its exec closes the pipe that carries a failure."""
         with step("start", "a process", ours=True):
             reading, writing = os.pipe()
             failures = self._cleanup.enter_context(open(reading, "rb"))  # noqa: SIM115
             try:
                 if (pid := os.fork()) == 0:
-                    self._become_job(owner, writing)
+                    self._become_job(writing)
             finally:
                 os.close(writing)
         if problem := failures.read():
@@ -148,18 +212,22 @@ class Program:
             raise LaunchFailed(problem.decode(), host_fault=False)
         return pid
 
-    def _become_job(self, owner: Account, failures: int) -> NoReturn:
+    def _become_job(self, failures: int) -> NoReturn:
         try:
             failures = fcntl.fcntl(failures, fcntl.F_DUPFD_CLOEXEC, 4)  # clear of the job's streams
             os.setsid()
             for number in _IGNORED_HERE:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            with step("become", self._launch.spec.user):
-                account.become(owner)
+            cgroups.join(self._groups)
+            if self._owner is not None:
+                with step("become", self._launch.spec.user):
+                    account.become(self._owner)
             self._open_its_paths()
             for source, stream in self._redirections():
                 os.set_inheritable(os.dup2(source, stream), True)
+            if self._on_terminal:
+                take_terminal()
             self._run(lambda path, argv: os.execve(path, argv, self._environment))
         except (LaunchFailed, OSError, ValueError) as failure:
             os.write(failures, str(failure).encode())
@@ -181,15 +249,25 @@ def find_owner(spec: JobSpec) -> Account | None:
     )
 
 
-def write_host_file(launch: Launch, folder: Folder, owner: Account | None) -> None:
-    path = folder.host_file(launch.attempt)
+def wants_slot_file(command: Command) -> bool:
+    return command.execution is not None and any("{slot_file}" in each for each in command.execution.variables.values())
+
+
+def write_host_files(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> None:
+    slots = [(share.host, share.amounts.get(SLOTS, 1)) for share in launch.allocation.shares]
+    _write_for(owner, folder.host_file(launch.attempt), (f"{host} slots={count}\n" for host, count in slots))
+    if wants_slot_file(command):
+        _write_for(owner, folder.slot_file(launch.attempt), (f"{host}\n" * count for host, count in slots))
+
+
+def _write_for(owner: Account | None, path: str, lines: Iterable[str]) -> None:
     with (
         step("write", path, ours=True),
         open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
     ):
         if owner is not None:
             os.fchown(file.fileno(), owner.uid, owner.gid)
-        file.writelines(f"{share.host} slots={share.amounts.get(SLOTS, 1)}\n" for share in launch.allocation.shares)
+        file.writelines(lines)
 
 
 def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> list[bytes]:
@@ -211,21 +289,24 @@ def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account 
     return [*(interpreter or [_SHELL]), os.fsencode(path), *argv]
 
 
-def _open_ours(launch: Launch, name: bytes, folder: Folder, owner: Account | None, cleanup: ExitStack) -> int:
+def _open_ours(
+    launch: Launch, name: bytes, folder: Folder, owner: Account | None, cleanup: ExitStack, append: bool
+) -> int:
     """An output or a result, in our private folder."""
-    descriptor = _open_output(launch, os.path.join(os.fsencode(folder.output), name), cleanup, ours=True)
+    descriptor = _open_output(launch, os.path.join(os.fsencode(folder.output), name), cleanup, append, ours=True)
     if owner is not None:
         os.fchown(descriptor, owner.uid, owner.gid)  # so that the job can open /dev/stdout
     return descriptor
 
 
-def _open_output(launch: Launch, path: bytes, cleanup: ExitStack, *, ours: bool = False) -> int:
+def _open_output(launch: Launch, path: bytes, cleanup: ExitStack, append: bool, *, ours: bool = False) -> int:
     spec, attempt = launch.spec, launch.attempt
     # A rerun appends, and so do elements that share one file.
     shared = spec.array is not None and path in output_paths(
         spec, attempt.job, attempt.index + 1, launch.allocation.host
     )
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if shared or attempt.number > 1 else os.O_TRUNC)
+    keep = append or shared or attempt.number > 1
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if keep else os.O_TRUNC)
     with step("write", path, ours=ours):
         try:
             descriptor = os.open(path, flags, 0o666)

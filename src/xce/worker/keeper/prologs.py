@@ -11,17 +11,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from xce.model.attempt import Attempt, Reason, Status
+from xce.model.attempt import Attempt, Finding, Reason, Status
 from xce.site_command import Failed, SiteCommand
 from xce.worker.keeper import procs
 from xce.worker.keeper.core import Keeper, Now, RunEpilog, RunProlog, SiteAction, StopProlog
 from xce.worker.keeper.environment import attempt_variables
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.records import Task
+from xce.worker.keeper.report import append_report
 
 log = logging.getLogger(__name__)
 
 _PASSED = b"\0"  # a child sends this, or else what went wrong
+
+
+def _owes_report(task: Task) -> Finding | None:
+    outcome = task.awaits_epilog
+    return outcome if outcome and task.wants_report and not outcome.host_fault else None
 
 
 class Prologs:
@@ -44,7 +50,7 @@ class Prologs:
                 self._channels[attempt].shutdown(socket.SHUT_WR)
 
     def _start(self, command: SiteCommand, task: Task) -> None:
-        if not command.line:  # it has just been taken out of the configuration
+        if not (command.line or _owes_report(task)):  # it has just been taken out of the configuration
             self._ended(task.attempt, None)
             return
         try:
@@ -53,7 +59,9 @@ class Prologs:
                 if os.fork() == 0:
                     self._run_in_child(command, task, theirs)
         except OSError as error:
-            self._ended(task.attempt, f"the {command.name} could not be run: {error.strerror}")
+            self._ended(
+                task.attempt, f"the {command.name} could not be run: {error.strerror}" if command.line else None
+            )
             return
         self._channels[task.attempt] = ours
         self._selector.register(ours, selectors.EVENT_READ, partial(self._hear, command, task.attempt))
@@ -63,7 +71,7 @@ class Prologs:
             self._selector.unregister(channel)
             said = channel.recv(1 << 16)
         failure = said.decode() or f"the process that watched the {command.name} died"
-        self._ended(attempt, None if said == _PASSED else failure)
+        self._ended(attempt, None if said == _PASSED or not command.line else failure)
 
     def _ended(self, attempt: Attempt, failure: str | None) -> None:
         if failure is not None:
@@ -86,8 +94,11 @@ class Prologs:
             with open(self._folder.prolog_lock, "ab") as lock:
                 # One byte stands for the attempt, so that we wait for whatever a killed keeper began for it.
                 fcntl.lockf(lock, fcntl.LOCK_EX, 1, zlib.crc32(str(task.attempt).encode()))
+                if outcome := _owes_report(task):
+                    append_report(task, outcome)
                 try:
-                    command.run(self._variables(task), unwanted=unwanted)
+                    if command.line:
+                        command.run(self._variables(task), unwanted=unwanted)
                     channel.send(_PASSED)
                 except Failed as failure:
                     channel.send(str(failure).encode())

@@ -38,6 +38,12 @@ class Task(Struct, array_like=True, tag=True, gc=False):
     warned: float = 0  # when it was told of that
     yielded: bool = False  # that has suspended it
     placeholder: bool = False  # another host runs the command, and keeps its time limit
+    stop_signals: tuple[tuple[int, int], ...] = ()  # as in `Handling`, if it is being stopped in a way of its own
+    warned_of: int | None = None  # the time limit that it has had its warning of
+
+    @property
+    def wants_report(self) -> bool:
+        return self.spec.handling is not None and self.spec.handling.report is not None and not self.placeholder
 
 
 class Over(Struct, array_like=True, frozen=True, tag=True, gc=False):
