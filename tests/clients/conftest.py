@@ -12,8 +12,8 @@ CLIENTS = Path(os.environ.get("XCE_TEST_CLIENTS") or Path(__file__).parents[2] /
 def clients(cluster, tmp_path):
     """A home with no cluster yet, whose commands find the clients and have both dialects turned on.
 
-    `clients.xce("flow.py", program=clients.python)` runs a script. It must give its client the address 127.0.0.1, and leave
-    Parsl's usage tracking off.
+    `clients.xce("flow.py", program=clients.python)` runs a script. It must give its client the address 127.0.0.1,
+    and leave Parsl's usage tracking off.
     """
     if not (CLIENTS / "stamp").exists():
         pytest.skip("the clients are not installed; scripts/get-clients does that")
