@@ -38,8 +38,8 @@ def new_account(first_name, *groups):
         until(lambda: subprocess.run(["userdel", name]).returncode == 0, f"the last process of {name} to be reaped")
 
 
-def install_for_everybody(folder, account):
-    """A copy of `xce` that any user can run, wherever the checkout and its Python lie."""
+def python_for(account):
+    """One of this version that the account can run, if there is any."""
 
     def serves(python):
         check = [
@@ -54,7 +54,12 @@ def install_for_everybody(folder, account):
         except (PermissionError, FileNotFoundError):
             return False
 
-    python = next(filter(serves, (os.path.realpath(sys.executable), SYSTEM_PYTHON)), None)
+    return next(filter(serves, (os.path.realpath(sys.executable), SYSTEM_PYTHON)), None)
+
+
+def install_for_everybody(folder, account):
+    """A copy of `xce` that any user can run, wherever the checkout and its Python lie."""
+    python = python_for(account)
     if python is None:
         pytest.skip("needs a Python of this version that every user can run")
     for name in PACKAGES:

@@ -90,6 +90,11 @@ class RealSlurm:
         for daemon in self._daemons:
             daemon.wait()
 
+    @property
+    def pids(self):
+        """All its processes descend from these."""
+        return [process.pid for process in (self._holder, *self._daemons)]
+
     def _write_settings(self):
         lines = [CONFIG.format(folder=self.folder), ACCOUNTING * self._accounting]
         for port, (name, cpus) in enumerate(self._nodes.items(), 7001):
