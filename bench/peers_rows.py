@@ -74,7 +74,6 @@ def rows(jobs, listed):
 
     def arrays(files):
         return [
-            bare,
             rate("XCE", personal, "array", jobs, files),
             rate("HyperQueue", systems.hyperqueue, "array", jobs, files),
             rate("Slurm", systems.slurm, "array", max(jobs // SLURMS_SHARE, 1), files),
@@ -84,7 +83,7 @@ def rows(jobs, listed):
         "array": Row(
             "An array with no output, in a personal cluster",
             "jobs/s",
-            arrays(files=False),
+            [*arrays(files=False), bare],
             [Target("XCE", "bare loop", "at least", 0.4), ahead],
         ),
         "files": Row("An array with an output file for each job", "jobs/s", arrays(files=True), [ahead]),
