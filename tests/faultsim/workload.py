@@ -71,6 +71,9 @@ class Users(Process):
         if self._jobs and chance(0.25):
             wants = rng.choices(("done", "exit", "any", "any"), k=rng.randint(1, 2))
             options["after"] = tuple(Dependency(want, self._some_job()) for want in wants)
+        elif "array" in options and any(self._jobs.values()) and chance(0.3):
+            arrays = [job for job, size in self._jobs.items() if size]
+            options["depends"] = IsJob(rng.choice(("done", "done", "exit")), id=arrays[-1], each="index")
         elif self._jobs and chance(0.15):
             options |= {"name": "alike", "depends": self._expression()}
         if chance(0.1):
@@ -85,7 +88,6 @@ class Users(Process):
         return self._rng.choice(
             (
                 IsJob("started", one.spans, id=one.job, delay=self._rng.choice((0, 500))),
-                IsJob("done", id=one.job, each="index"),
                 IsCount("done", ">=", 2, id=one.job),
                 IsAny((IsJob("done", id=one.job), IsNot(IsJob("done", other.spans, id=other.job)))),
                 IsSingleton(),

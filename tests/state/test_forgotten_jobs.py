@@ -10,7 +10,8 @@ from xce.controller.core import KEEP_ENDED_JOBS_MS
 from xce.model.attempt import Reason
 from xce.model.errors import BadInput
 from xce.model.facts import Action
-from xce.protocol.requests import Control, Dependency, JobRef, Modify, Options, Submit
+from xce.model.job import JobState
+from xce.protocol.requests import Control, Dependency, JobRef, Modify, Options, Select, Submit
 from xce.store.history import History
 
 
@@ -85,6 +86,33 @@ def test_an_id_that_was_never_issued_is_not_taken_for_a_purged_one(cluster, tmp_
     purge(cluster)
     with pytest.raises(BadInput, match="There is no job 4"):
         check(cluster, dependant("any", 4), tmp_path)
+
+
+def test_the_history_selects_by_time_label_and_name(cluster, tmp_path):
+    before = cluster.wall
+    cluster.wait(10)
+    job = cluster.submit(name="a[1]*", project="red", labels={"a.b": "x[1]"})
+    cluster.control(Action.CANCEL, job)
+    selections = [
+        (Select(), [1, 2, 3, job]),
+        (Select(since=before + 1), [job]),
+        (Select(until=before + 1, states=(JobState.DONE,)), [1, 3]),
+        (Select(labels={"a.b": "x[?]"}, project="red", names=("a[1]*", "b"), users=("alice",)), [job]),
+        (Select(labels={"a.b": "y"}), []),
+        (Select(queues=("other",)), []),
+    ]
+    names = [("alice", "a[1]*", False, 0), ("alice", "a[", True, 0), ("alice", "a[", False, 0), ("bo", "a", True, 0)]
+
+    async def ask():
+        history = History(str(tmp_path / "history.db"))
+        history.add(cluster.state, cluster.effects)
+        selected = [sorted(await history.select(wanted)) for wanted, _ in selections]
+        named = [await history.named(user, [(name, prefix)], since) for user, name, prefix, since in names]
+        too_old = await history.named("alice", [("a", True)], cluster.wall + 1)
+        await history.close()
+        return selected, named, too_old
+
+    assert asyncio.run(ask()) == ([found for _, found in selections], [[job], [job], [], []], [])
 
 
 def test_a_purged_array_is_requeued_with_its_command(cluster, tmp_path):

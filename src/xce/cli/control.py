@@ -77,7 +77,7 @@ def signal(prog: str, argv: list[str]) -> int:
 def modify(prog: str, argv: list[str]) -> int:
     parser = Parser(
         prog,
-        "Change any option of a pending job, or a running job's --time.\n"
+        "Change any option of a pending job, or a running job's --time and labels.\n"
         "With a JOB, --name and --queue are changes. Without one, they select.",
         "xce modify 12 --time 4h\nxce modify --name 'sim*' --priority 10",
     )

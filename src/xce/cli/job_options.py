@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from xce.cli.job_files import read_items
-from xce.cli.parsing import Parser, checked, parse_label, parse_resource, parse_text, whole
+from xce.cli.parsing import Parser, checked, parse_label, parse_named, parse_resource, parse_text, whole
 from xce.cli.terminal import say
 from xce.client.folder import here as here
 from xce.client.folder import parse_folder
@@ -26,6 +26,7 @@ _AS_GIVEN = (
     "priority",
     "hold",
     "begin",
+    "deadline",
     "time_limit",
     "max_failures",
     "retries",
@@ -40,8 +41,8 @@ _AS_GIVEN = (
     "retry_mem",
     "requeue_on",
 )
-_REPEATABLE = ("resource", "env", "after")
-_NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "mem", "gpus", "array", "each_line")
+_REPEATABLE = ("resource", "env", "after", "after_each", "labels", "resource_for")
+_NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "total_cpus", "any_resource", "mem", "gpus", "array", "each_line")
 
 
 def add_job_options(parser: Parser) -> None:
@@ -62,6 +63,21 @@ def add_job_options(parser: Parser) -> None:
         metavar="TIME",
         help="not before +10m, 22:30 or 2030-01-31T22:30",
     )
+    add(
+        "--deadline",
+        type=checked(lambda text: parse_time(text, now_ms())),
+        metavar="TIME",
+        help="it ends then as a timeout, whether it runs or waits",
+    )
+    add(
+        "--label",
+        dest="labels",
+        type=checked(parse_named),
+        action="append",
+        metavar="NAME=TEXT",
+        help="a note to select it by; repeatable",
+    )
+    add("--total-cpus", type=whole(1, limits.TASKS), metavar="N", help="slots in all, on whichever hosts have them")
     add("--cpus", type=whole(1, 1 << 20), metavar="N", help="slots to take (1)")
     add("--mem", type=checked(parse_size), metavar="SIZE", help="memory to reserve, and the job's limit, such as 4G")
     add("--gpus", type=checked(parse_gpus), metavar="[TYPE:]N", help="GPUs to take, such as 2 or a100:2")
@@ -74,6 +90,14 @@ def add_job_options(parser: Parser) -> None:
         action="append",
         metavar="NAME=N",
         help="a host's or a shared resource; repeatable",
+    )
+    add("--any-resource", type=checked(_alternatives), metavar="NAME=N,...", help="the first of these that is free")
+    add(
+        "--resource-for",
+        type=checked(_duration_of),
+        action="append",
+        metavar="NAME=DURATION",
+        help="reserve it only for this long; repeatable",
     )
     add(
         "--time",
@@ -93,6 +117,7 @@ def add_job_options(parser: Parser) -> None:
         ("--after", "done", "is DONE"),
         ("--after-any", "any", "has ended"),
         ("--after-fail", "exit", "is EXIT"),
+        ("--after-start", "started", "has started"),
     ):
         convert = checked(lambda text, want=want: _dependency(want, text))  # type: ignore[misc]
         add(
@@ -103,6 +128,13 @@ def add_job_options(parser: Parser) -> None:
             metavar="JOB",
             help=f"start once JOB {meaning}; repeatable",
         )
+    add(
+        "--after-each",
+        type=whole(1),
+        action="append",
+        metavar="JOB",
+        help="start each element once JOB's with the same index is DONE; repeatable",
+    )
     add("--max-failures", type=whole(1), metavar="N", help="start no more elements once N have failed")
     add("--retries", type=whole(0, 1_000_000), metavar="N", help="run again after a failure, up to N times")
     add(
@@ -126,6 +158,17 @@ def add_job_options(parser: Parser) -> None:
 
 def _dependency(want: str, text: str) -> list[tuple[str, Ref]]:
     return [(want, ref) for ref in parse_jobs(text)]
+
+
+def _alternatives(text: str) -> list[dict[str, int]]:
+    if len(words := text.split(",")) > limits.ALTERNATIVES:
+        raise BadInput(f"a job may have {limits.ALTERNATIVES} alternatives.")
+    return [dict([parse_resource(word)]) for word in words]
+
+
+def _duration_of(text: str) -> tuple[str, tuple[int, bool]]:
+    name, duration = parse_named(text)
+    return name, (parse_duration(duration), False)
 
 
 def _codes(text: str) -> list[int]:
@@ -157,6 +200,18 @@ def to_request(given: Given) -> dict[str, Any]:
     options["resources"] = dict(given.get("resource", ())) | built_in | given.get("gpus", {})
     options["after"] = given.get("after", [])
     options["environment"] = given.get("env", [])
+    if each := given.get("after_each"):
+        options["depends"] = {
+            "is": "all",
+            "of": [{"is": "job", "id": job, "want": "done", "each": "index"} for job in each],
+        }
+    if "total_cpus" in given:
+        options["tasks"] = {"count": given["total_cpus"]}
+    if "any_resource" in given:
+        options["alternatives"] = given["any_resource"]
+    options |= {
+        key: dict(given[name]) for key, name in (("labels", "labels"), ("durations", "resource_for")) if name in given
+    }
     spans, cap = given.get("array", (None, None))
     options |= {name: value for name, value in (("array", spans), ("max_running", cap)) if value is not None}
     if given.get("begin", math.inf) < now_ms() - 60_000:

@@ -102,6 +102,13 @@ def parse_resource(text: str) -> tuple[str, int]:
     return parse_name(name), parse_whole(amount, 0)
 
 
+def parse_named(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise BadInput(f"'{text}' is not NAME=VALUE.")
+    return parse_name(name.strip()), parse_text(value)
+
+
 def read_file(path: str, limit: int) -> bytes:
     """`-` is standard input."""
     try:

@@ -4,7 +4,7 @@ import argparse
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from xce.cli.parsing import Parser, checked, parse_label
+from xce.cli.parsing import Parser, checked, parse_label, parse_named
 from xce.client.connection import Connection
 from xce.client.jobs import ACTIVE, ENDED, Ref, batches, expand
 from xce.model import limits
@@ -19,6 +19,14 @@ def add_selection(parser: Parser, *, name_and_queue: bool = True) -> None:
     if name_and_queue:
         add("--name", type=checked(parse_label), help="with this name, in which * and ? are wildcards")
         add("--queue", type=checked(parse_label), help="in this queue")
+        add(
+            "--label",
+            dest="labels",
+            type=checked(parse_named),
+            action="append",
+            metavar="NAME=TEXT",
+            help="with this label; * and ? are wildcards",
+        )
     add("--state", type=checked(_states), action="extend", default=[], help="in one of these states, such as PEND,HELD")
     add("--user", type=checked(parse_label), help="of this user")
 
@@ -35,12 +43,16 @@ def _states(text: str) -> list[str]:
 class Selection:
     named: list[Ref]  # as they were typed, so a job may come more than once
     states: list[str]
-    filters: dict[str, str]
+    filters: dict[str, object]
     to_control: bool = False  # then a user who is no operator selects only among their own jobs
 
     @classmethod
-    def of(cls, arguments: argparse.Namespace, keys: tuple[str, ...] = ("name", "queue", "user")) -> "Selection":
+    def of(
+        cls, arguments: argparse.Namespace, keys: tuple[str, ...] = ("name", "queue", "user", "labels")
+    ) -> "Selection":
         filters = {key: value for key in keys if (value := getattr(arguments, key, None)) is not None}
+        if "labels" in filters:
+            filters["labels"] = dict(filters["labels"])
         return cls([ref for word in arguments.jobs for ref in parse_jobs(word)], arguments.state, filters)
 
     def resolve(self, connection: Connection, *, ended: bool) -> list[Ref]:

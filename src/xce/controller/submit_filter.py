@@ -13,6 +13,7 @@ from xce.model import limits
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.facts import Modified, Submitted
 from xce.model.job import all_elements
+from xce.model.placing import ANYWHERE
 from xce.model.resources import BUILT_IN, GPUS, MEMORY, SLOTS
 from xce.model.spec import Blobs, Command, JobSpec
 from xce.protocol.daemons import Text
@@ -126,6 +127,9 @@ def _describe(
         "select": spec.select,
         "priority": spec.priority,
         "host_count": spec.hosts,
+        "total_cpus": spec.total_slots,
+        "alternatives": [dict(each.needs + each.shared) for each in (spec.placing or ANYWHERE).alternatives],
+        "labels": spec.extras.labels,
         "gpus": spec.needs.get(GPUS, 0),
         "cpus": spec.needs[SLOTS],
         "memory_bytes": spec.needs.get(MEMORY),

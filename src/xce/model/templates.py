@@ -19,7 +19,7 @@ _PLACEHOLDER = re.compile(r"\{\{|\{([^{}]*)\}")
 
 def inherited_names(environment: Mapping[str, str]) -> list[str]:
     """The variables that belong to an enclosing job, and that another job may not replace."""
-    own = ("XCE_ARRAY_INDEX", "XCE_ITEM", "XCE_PROJECT", "XCE_RANK", "XCE_TASKS", LISTING)
+    own = ("XCE_ARRAY_INDEX", "XCE_ALTERNATIVE", "XCE_ITEM", "XCE_PROJECT", "XCE_RANK", "XCE_TASKS", LISTING)
     return [*own, *environment.get(LISTING, "").split()]
 
 

@@ -108,7 +108,6 @@ def _request(job: Job) -> Row:
         "not_on_hosts": placing.not_on_hosts,
         "resources": _other_resources(spec),
         "gpu_type": next((name.partition(":")[2] for name in spec.needs if is_gpu(name) and name != GPUS), None),
-        "total_cpus": spec.total_slots,
         "tasks": placing.tasks.count if placing.tasks else None,
         "slots": [],
         "tasks_on": [],

@@ -169,6 +169,7 @@ def _requests(spec: JobSpec) -> Row:
         "priority": spec.priority,
         "project": spec.project or None,
         "cpus": spec.needs.get(SLOTS, 0),
+        "total_cpus": spec.total_slots,
         "gpus": spec.needs.get(GPUS, 0),
         "memory_bytes": spec.needs.get(MEMORY),
         "time_limit_seconds": None if spec.time_limit is None else spec.time_limit / 1000,

@@ -66,6 +66,9 @@ def imposed_variables(launch: Launch, command: Command, folder: Folder, host: st
     variables[b"XCE_HOSTFILE"] = host_file = os.fsencode(folder.host_file(attempt))
     if len(allocation.shares) > 1:
         variables |= dict.fromkeys(_MPI_HOST_FILE, host_file) | _MPI
+    if spec.placing and allocation.alternative:
+        chosen = spec.placing.alternatives[allocation.alternative - 1]
+        variables[b"XCE_ALTERNATIVE"] = ",".join(name for name, _ in chosen.needs + chosen.shared).encode()
     if spec.project:
         variables[b"XCE_PROJECT"] = spec.project.encode()
     if launch.item is not None:
