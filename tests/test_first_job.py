@@ -11,5 +11,10 @@ def test_ten_first_commands_at_once_make_one_cluster(cluster):
     results = [(*command.communicate(), command.returncode) for command in commands]
     assert [(stdout, status) for stdout, _, status in results] == [(f"I am {n}\n", n) for n in range(10)]
     assert sum("Started a personal cluster" in stderr for _, stderr, _ in results) == 1
-    assert [daemon["role"] for daemon in cluster.json("status")["daemons"]] == ["controller", "scheduler", "worker"]
+    assert [daemon["role"] for daemon in cluster.json("status")["daemons"]] == [
+        "api",
+        "controller",
+        "scheduler",
+        "worker",
+    ]
     assert [job["id"] for job in cluster.json("jobs", "--all")] == list(range(1, 11))

@@ -37,6 +37,7 @@ class Home:
         self.initial_config = self._join("state", "initial-config")
         self.store_settings = self._join("state", "store.json")  # only a cluster whose log is in etcd has this
         self.recording = self._join("recording")
+        self.api = self._join("api")
         self.workers = self._join("workers")
         self.logs = self._join("logs")
         self.run = self._join("run")

@@ -100,9 +100,7 @@ def status(prog: str, argv: list[str]) -> None:
     )
     parser.add_json()
     as_json, home = parser.parse_args(argv).json, Home.find()
-    found = Connection(home, _STATUS_PATIENCE).call("Status")
-    here = [daemon._asdict() for daemon in home.daemons() if daemon.role == "controller"]
-    found["daemons"] += [daemon for daemon in here if daemon not in found["daemons"]]
+    found = Connection(home, _STATUS_PATIENCE).status()
     found["daemons"].sort(key=lambda daemon: (daemon["role"], daemon["name"] != found["primary"], daemon["name"]))
     if as_json:
         print(json.dumps(found, indent=2))

@@ -8,7 +8,7 @@ import socket
 from xce.cli import sim
 from xce.cli.parsing import Parser, checked, parse_name, parse_resource, whole
 from xce.home import Home, remove_files
-from xce.model.address import format_address, parse_address
+from xce.model.address import format_address, is_loopback, parse_address
 from xce.model.errors import BadInput
 from xce.net import logs
 
@@ -73,7 +73,7 @@ def controller(prog: str, argv: list[str]) -> None:
     cluster, taken = home.cluster(), {daemon.name for daemon in home.daemons()}
     free = [parse_address(address) for address in cluster.controllers if address not in taken]
     host, port = listen or next(iter(free), ("127.0.0.1", 0))
-    if cluster.personal and not re.fullmatch(r"127(\.[0-9]+){3}|::1|localhost", host):
+    if cluster.personal and not is_loopback(host):
         raise BadInput("A personal cluster listens only on loopback. For a site, use `xce init --controllers`.")
 
     from xce.controller.daemon import ControllerDaemon
@@ -131,3 +131,37 @@ def worker(prog: str, argv: list[str]) -> None:
     logs.configure("worker")  # discovery may have a driver to complain of
     info = discover(arguments.slots, dict(arguments.resource))
     run_daemon("worker", WorkerDaemon(*_home_and_name("worker", arguments), info, arguments.controller).run())
+
+
+def api(prog: str, argv: list[str]) -> None:
+    from xce.api import listener
+
+    parser = Parser(
+        prog,
+        "Serve the HTTP API and the dashboard in the foreground. Only on a controller's loopback is it without TLS.",
+        "xce api --listen 0.0.0.0:7443 --cert web.pem --key web.key",
+    )
+    parser.add_argument(
+        "--listen",
+        type=checked(parse_address),
+        metavar="HOST:PORT",
+        help="by default loopback, on the port it had last",
+    )
+    parser.add_argument("--url", type=checked(listener.parse_url), help="how users reach it, if that is by a proxy")
+    parser.add_argument("--cert", metavar="FILE", help="its TLS certificate, in PEM; by default it signs one itself")
+    parser.add_argument("--key", metavar="FILE", help="that certificate's key, unless it is in the same file")
+    parser.add_argument("--on-demand", action="store_true", help=argparse.SUPPRESS)  # for `xce up`
+    _add_controller_option(parser)
+    _add_shared_options(parser)
+    arguments = parser.parse_args(argv)
+    if arguments.key and not arguments.cert:
+        raise BadInput("--key needs --cert too.")
+    home, name = (Home.find(), default_name()) if arguments.on_demand else _home_and_name("api", arguments)
+    with listener.open_door(home, arguments.listen, arguments.url, arguments.cert, arguments.key) as door:
+        if arguments.on_demand:
+            door.await_a_caller()
+
+        from xce.api.daemon import serve
+        from xce.net.runtime import run_daemon
+
+        run_daemon("api", serve(home, name, door, arguments.controller))

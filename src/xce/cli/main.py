@@ -43,6 +43,7 @@ CLUSTER: Commands = {
     "host": ("operate", "control a host, or invite a new one"),
     "queue": ("operate", "close, open, pause or resume a queue"),
     "config": ("config", "check, build, apply or show the configuration"),
+    "token": ("tokens", "create, list or revoke tokens for the HTTP API"),
     "init": ("cluster", "make a cluster whose daemons you start yourself"),
     "backup": ("backup", "save a running cluster in one file"),
     "restore": ("restore", "carry on from a backup"),
@@ -52,6 +53,7 @@ DAEMONS: Commands = {
     "controller": ("daemons", "run a controller"),
     "scheduler": ("daemons", "run a scheduler"),
     "worker": ("daemons", "run a worker"),
+    "api": ("daemons", "run a server for the HTTP API and the dashboard"),
 }
 
 

@@ -48,7 +48,7 @@ def host(prog: str, argv: list[str]) -> int:
     drain.add_argument("--timeout", type=checked(seconds), metavar="DURATION", help="give up after this long")
     invite = action("invite", "print the one-time token with which another machine joins", " --trusted")
     invite.add_argument("--trusted", action="store_true", help="users may give commands there, so its root is trusted")
-    invite.add_argument("--role", choices=("worker", "scheduler", "controller"), default="worker")
+    invite.add_argument("--role", choices=("worker", "scheduler", "controller", "api"), default="worker")
     invite.add_argument("--expires", type=checked(parse_duration), default="1h", metavar="DURATION", help="(1h)")
     action(
         "revoke", "make its certificates and tokens void, and cut it off; a dead controller is named by its HOST:PORT"
@@ -83,11 +83,13 @@ def _invite(connection: Connection, name: str, role: Role, trusted: bool, valid_
 
     if trusted and role == "scheduler":
         raise BadInput("A scheduler takes no commands, so leave out --trusted. A login host runs a worker.")
+    if trusted and role == "api":
+        raise BadInput("An API server passes on its users' tokens and vouches for nobody, so leave out --trusted.")
     secret = os.urandom(24)
     parts = connection.write(
         "Invite", name=name, role=role, trusted=trusted, secret_hash=secret_hash(secret), valid_for=valid_for
     )
-    command = f"xce controller --listen {name}:PORT" if role == "controller" else f"xce {role}"
+    command = f"xce {role} --listen {name}:PORT" if role in ("controller", "api") else f"xce {role}"
     say(f"On {name}, run `{command} --join TOKEN` within {format_duration(valid_for)}. The token works once.")
     return str(Token(name=name, role=role, secret=secret, **parts))
 

@@ -17,7 +17,7 @@ from xce.home import Daemon, Home, is_locked, read_json, remove_files, try_lock,
 from xce.model.config import Config
 from xce.model.errors import XceError
 
-ROLES = ("controller", "scheduler", "worker")
+ROLES = ("controller", "scheduler", "worker", "api")
 START_WITHIN = 120
 STOP_WITHIN = 10
 
@@ -93,7 +93,7 @@ def _await_service(home: Home) -> None:
     missing = set(ROLES)
     while time.monotonic() < deadline:
         with suppress(NoPrimary):  # it is still starting
-            serving = connection.call("Status")["daemons"]
+            serving = connection.status()["daemons"]
             alive = {daemon.pid for daemon in home.daemons()}
             missing = set(ROLES[1:]) - {daemon["role"] for daemon in serving if daemon["pid"] in alive}
             if not missing and not any("RECONCILING" in host["status"] for host in connection.call("Hosts")):

@@ -58,6 +58,8 @@ class Ward:
             settings = read_json(self._home.up_settings)
             command += ["--name", settings["name"]]
             command += [] if settings["slots"] is None else ["--slots", str(settings["slots"])]
+        elif self._role == "api":
+            command.append("--on-demand")
         self._log.parent.mkdir(0o700, exist_ok=True)  # people delete logs
         with self._log.open("ab") as file:
             self._process = subprocess.Popen(command, stdout=file, stderr=file, preexec_fn=_unblock_signals)
@@ -97,7 +99,8 @@ def main() -> None:
             received = signal.sigtimedwait(_AWAITED, 0.5)
             if received is not None and received.si_signo != signal.SIGCHLD:
                 break
-        for role in ("scheduler", "worker", "controller"):  # first no new dispatch, last the record of what happened
+        # First no new job or dispatch, last the record of what happened.
+        for role in ("api", "scheduler", "worker", "controller"):
             wards[role].stop()
     log.info("stopped")
 

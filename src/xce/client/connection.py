@@ -92,6 +92,14 @@ class Connection:
         *_, reply = self.stream({"op": op, **fields})
         return reply["result"]
 
+    def status(self) -> Any:
+        """With what the primary does not know: this machine's standbys, and an API server that awaits its first use."""
+        found = self.call("Status")
+        here = [daemon._asdict() for daemon in self.home.daemons() if daemon.role in ("controller", "api")]
+        found["daemons"] += [daemon for daemon in here if daemon not in found["daemons"]]
+        found["api"] = found["api"] or next((daemon["name"] for daemon in here if daemon["role"] == "api"), None)
+        return found
+
     def write(self, op: str, **fields: object) -> Any:
         """Every retry carries the same key, so it is done once."""
         return self.call(op, key=os.urandom(12).hex(), **fields)

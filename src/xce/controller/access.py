@@ -26,10 +26,25 @@ OPEN_TO_ALL = (
     requests.ShowConfig,
     requests.Examine,
     requests.PastRequest,
+    requests.TokenWrite,
+    requests.Tokens,
+)
+# A token makes no other token, and reaches no key, backup or configuration.
+OVER_HTTP = (
+    requests.Submit,
+    requests.Modify,
+    requests.Control,
+    requests.ControlHost,
+    requests.ControlQueue,
+    requests.Why,
+    requests.Output,
+    requests.RevokeToken,
 )
 
 
 def authorise(records: Records, caller: Caller, request: requests.Request) -> None:
+    if caller.token and not isinstance(request, requests.SignIn if caller.token.kind == "link" else OVER_HTTP):
+        raise XceError("A token does not allow that.", "not_allowed")
     if caller.operator or isinstance(request, OPEN_TO_ALL):
         return
     if isinstance(request, requests.Control | requests.Modify):

@@ -20,6 +20,7 @@ from xce.model.members import Invitation
 from xce.model.ranges import check_spans, format_job
 from xce.model.resources import MEMORY, SLOTS
 from xce.model.spec import USUAL, Blobs, Command, JobSpec, digest
+from xce.model.tokens import ID_LENGTH, Token
 from xce.model.units import format_size
 from xce.protocol import requests
 from xce.protocol.requests import JobRef, Options
@@ -62,6 +63,8 @@ class Caller:
     owns_personal_cluster: bool = False
     operator: bool = False
     unix_groups: tuple[str, ...] | None = None  # looked up only for a submission, and only if they matter
+    token: Token | None = None  # over HTTP, this says it instead
+    token_hash: str = ""
 
     def may_control(self, job: Job) -> bool:
         return self.operator or (job.spec.uid, job.spec.user) == (self.uid, self.user)
@@ -152,8 +155,26 @@ def check(records: Records, caller: Caller, request: requests.WriteRequest) -> U
             if request.name not in known | state.hosts.keys() and not members.is_address(request.name):
                 raise BadInput(f"No machine called '{request.name}' was invited. {suggest(request.name, known)}")
             return facts.Revoked(key, user, request.name)
+        case requests.CreateToken() | requests.SignIn() | requests.RevokeToken():
+            return _token_fact(state, caller, request)
         case requests.ReleaseRestore():
             return facts.RestoreReleased(key, user)
+
+
+def _token_fact(state: State, caller: Caller, request: requests.TokenWrite) -> UserFact:
+    key, user = request.key, caller.user
+    if isinstance(request, requests.CreateToken):
+        token = Token(request.kind, request.name, user, caller.uid, request.home)
+        return facts.TokenCreated(key, user, request.secret_hash, token, request.valid_for)
+    if isinstance(request, requests.SignIn):
+        if caller.token is None:
+            raise BadInput("Signing in needs a link.")
+        session = structs.replace(caller.token, kind="session")
+        return facts.TokenCreated(key, user, request.secret_hash, session, request.valid_for, caller.token_hash)
+    for name, token in state.tokens.items():
+        if name[:ID_LENGTH] == request.id and (caller.operator or token.user == user):
+            return facts.TokenRevoked(key, user, name)
+    raise BadInput(f"You have no token '{request.id}'. `xce token list` shows their ids.")
 
 
 def warning(state: State, fact: UserFact) -> tuple[str | None, str | None]:
@@ -202,7 +223,15 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
     spec = _in_first_queue(records, base, request.options, blobs, groups)
     hold, waiting_on = request.options.hold, records.left_of(spec.after)
     return facts.Submitted(
-        request.key, caller.user, spec, hold, waiting_on, blobs, (), None if groups == known else groups
+        request.key,
+        caller.user,
+        spec,
+        hold,
+        waiting_on,
+        blobs,
+        (),
+        None if groups == known else groups,
+        fingerprint=request.fingerprint,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 import msgspec
@@ -10,26 +11,28 @@ from xce.controller import launch
 from xce.controller.checks import Caller
 from xce.controller.service import Service
 from xce.model.errors import BadInput, XceError
+from xce.model.members import secret_hash
+from xce.model.tokens import UNUSABLE
+from xce.model.units import now_ms
 from xce.net.link import Link
 from xce.net.listen import user_name
 from xce.net.runtime import race
 from xce.protocol.daemons import Vouch
 from xce.protocol.requests import Request
+from xce.state import tokens
 from xce.state.cluster import State
+from xce.state.members import is_operator
 
 _decode_request = msgspec.json.Decoder(Request).decode
 
 
 @cache
-def _runs_controller() -> Vouch:
-    return Vouch(user_name(os.geteuid()), os.geteuid())
+def runs_controller() -> tuple[str, int]:
+    return user_name(os.geteuid()), os.geteuid()
 
 
 def caller(user: Vouch, state: State, *, personal: bool) -> Caller:
-    """Root and whoever runs the controller are operators anyway: they can read its files."""
-    # By name too: on another machine, the id of a system account may be somebody else's.
-    operator = user.uid == 0 or user == _runs_controller() or user.user in state.config.operators
-    return Caller(user.user, user.uid, personal, operator)
+    return Caller(user.user, user.uid, personal, is_operator(state, user.user, user.uid, runs_controller()))
 
 
 async def serve_requests(link: Link[bytes], service: Service, who: Callable[[], Caller]) -> None:
@@ -39,6 +42,18 @@ async def serve_requests(link: Link[bytes], service: Service, who: Callable[[], 
         # A command sends nothing while it waits, so the second ends only if the command has gone.
         await race(_reply(link, data, service, who(), entrances), link.wait_for_more())
     await launch.carry(service.callbacks, entrances[0], link)
+
+
+async def serve_bearers(link: Link[bytes], service: Service, state: State, *, personal: bool) -> None:
+    """An API server is not trusted to say who asks: it passes on the token's secret, which no mirror holds."""
+    while True:
+        secret, data = await link.receive(), await link.receive()
+        if token := tokens.find(state, text := msgspec.json.decode(secret, type=str), now_ms()):
+            who = caller(Vouch(token.user, token.uid), state, personal=personal)
+            who = replace(who, token=token, token_hash=secret_hash(text.encode()))
+            await race(_reply(link, data, service, who, []), link.wait_for_more())
+        else:
+            link.send({"error": UNUSABLE, "status": 1, "cause": "bad_token"})
 
 
 async def _reply(

@@ -33,8 +33,11 @@ from xce.model.facts import (
     RoundEnded,
     SchedulerChanged,
     Submitted,
+    TokenCreated,
+    TokenRevoked,
     Undelivered,
 )
+from xce.model.timings import Timings
 from xce.protocol import daemons
 from xce.protocol.daemons import Heartbeat, Launch, Steer, ToController
 from xce.state import alarms, effects
@@ -56,6 +59,8 @@ UserFact = (
     | Invited
     | Enrolled
     | Revoked
+    | TokenCreated
+    | TokenRevoked
     | RestoreReleased
 )
 
@@ -69,6 +74,7 @@ class Controller:
         self.sessions = Sessions(state, term, self.pipeline, self._outbox)
         self.licences = Licences(state, self.pipeline)
         self.scheduler_faults: dict[Peer, str | None] = {}
+        self.round_times: Timings | None = None  # the active scheduler's
         self._scheduler: Peer | None = None
         self._item_lists: dict[str, list[bytes]] = {}
         self._last_tick: float | None = None
@@ -113,7 +119,7 @@ class Controller:
                 self._scheduler = peer
                 self.feed.subscribe(peer, message)
             case "scheduler", daemons.Heartbeat():
-                self.scheduler_faults[peer] = message.fault
+                self.scheduler_faults[peer], self.round_times = message.fault, message.round_times
                 self._outbox.append(Send(peer, Heartbeat()))
             case _:
                 self._outbox.append(Close(peer, f"a {peer.role} may not send {type(message).__name__}"))

@@ -191,7 +191,9 @@ class ControllerDaemon:
                 with self._within_the_term():
                     handed_on = await self._serving.receive(link, peer, first)
         except OSError as error:
-            routine = peer.trusted and isinstance(error, ConnectionResetError)  # as after each command passed on
+            routine = (peer.trusted or peer.role == "api") and isinstance(
+                error, ConnectionResetError
+            )  # as after each command passed on
             level = logging.DEBUG if routine else logging.INFO
             log.log(level, "%s %s is gone: %s", peer.role, peer.name, str(error) or "it said nothing")
         finally:

@@ -42,7 +42,7 @@ class Examiner:
         if (answer := self._answers.get(link)) and not answer.done():
             answer.set_result(vitals)
 
-    async def examine(self, roles: tuple[str, ...] = ("scheduler", "worker")) -> list[Examined]:
+    async def examine(self, roles: tuple[str, ...] = ("scheduler", "worker", "api")) -> list[Examined]:
         """Every controller, and the connected daemons of those roles."""
         async with self._turn:
             here = [
@@ -77,12 +77,13 @@ class Examiner:
             link.abort()
 
     async def raise_version(self) -> None:
-        """Once every controller and scheduler knows newer facts, the log may hold them. There is no way back."""
+        """Once every controller and mirror knows newer facts, the log may hold them. There is no way back."""
         state = self._primary.state
         await asyncio.sleep(state.config.silence_limit)  # after a failover, the schedulers have yet to connect
         while state.version < version.FACTS:
             known = min(
-                (each.vitals.facts if each.vitals else 0 for each in await self.examine(("scheduler",))), default=0
+                (each.vitals.facts if each.vitals else 0 for each in await self.examine(("scheduler", "api"))),
+                default=0,
             )
             if (known := min(known, version.FACTS)) > state.version:
                 log.info("every controller and scheduler knows the facts of version %d", known)

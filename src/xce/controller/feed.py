@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 
 from xce.controller.outbox import Outbox, Peer, Send, SendSnapshot
 from xce.controller.pipeline import weight
@@ -38,13 +39,19 @@ class Feed:
         self._published: dict[Attempt, Usage] = {}
         self._state, self._tail, self._outbox = state, tail, outbox
 
+    def since(self, generation: int, position: int) -> list[Entry] | None:
+        """The entries after that one, if the tail reaches back so far."""
+        missed, entries = self._state.position - position, self._tail.entries
+        if generation != self._state.generation or not 0 <= missed <= len(entries):
+            return None
+        return list(islice(reversed(entries), missed))[::-1]
+
     def subscribe(self, peer: Peer, request: Subscribe) -> None:
-        state, entries = self._state, self._tail.entries
-        if request.generation != state.generation or not 0 <= state.position - request.position <= len(entries):
+        if (entries := self.since(request.generation, request.position)) is None:
             self._outbox.append(SendSnapshot(peer))
             return
         self.subscribers[peer] = request.pid
-        self._outbox += (Send(peer, entry) for entry in entries if entry.position > request.position)
+        self._outbox += (Send(peer, entry) for entry in entries)
         if self._published:
             self._outbox.append(Send(peer, UsageChanged(tuple(self._published.values()))))
         self._outbox.append(Send(peer, CaughtUp()))

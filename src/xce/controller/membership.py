@@ -22,6 +22,7 @@ class Membership:
     def __init__(self, home: Home, primary: Primary, authority: tls.Authority) -> None:
         self._home, self._primary, self._state, self._authority = home, primary, primary.state, authority
         self._cluster = home.cluster()
+        self.personal = self._cluster.personal
 
     @property
     def controllers(self) -> tuple[str, ...]:

@@ -13,10 +13,11 @@ from xce.controller.forked import take_snapshot
 from xce.controller.outbox import Peer
 from xce.model.facts import Answer, Entry, encode_entry
 from xce.model.limits import MIB
+from xce.model.timings import Timings
 from xce.model.units import now_ms, seconds
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import SnapshotPart, StandingBy, ToController
+from xce.protocol.daemons import Pull, SnapshotPart, StandingBy, ToController
 from xce.state import effects
 from xce.store.history import History
 from xce.store.log import Log, Unavailable
@@ -37,6 +38,8 @@ class Primary:
         self.core, self.state, self.history = core, core.state, history
         self.links: dict[Peer, Link[ToController]] = {}
         self.standbys: dict[Link[ToController], StandingBy] = {}
+        self.api_servers: dict[Link[ToController], Pull] = {}
+        self.commit_times = Timings()
         self.faults: dict[str, str] = {}
         self.leading, self.members_changed, self.reconfigured = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._log = store
@@ -70,9 +73,10 @@ class Primary:
     async def _commit(self, entry: Entry) -> None:
         if self.history.backlog > HISTORY_BACKLOG:
             await self._persist("history", self.history.flush)
-        data = encode_entry(entry, self.state.version)
+        began, data = time.monotonic(), encode_entry(entry, self.state.version)
         await self._persist("log", lambda: self._log.append(self.core.term, entry.position, data))
         happened = self.core.committed()
+        self.commit_times.add(time.monotonic() - began)
         self.bytes_since_snapshot += len(data)
         self.history.add(self.state, happened)
         self.carry_out()

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from xce.controller import commands, history_transfer, launch
+from xce.controller import api_servers, commands, history_transfer, launch
 from xce.controller.membership import Membership
 from xce.controller.outbox import Peer
 from xce.controller.primary import Primary
@@ -57,7 +57,7 @@ class Reception:
             return f"the certificate of {identity.name} is revoked"
         if isinstance(first, daemons.Vouch) and not identity.trusted:
             return f"{identity.name} was not invited with --trusted, so commands cannot be given there"
-        if isinstance(first, daemons.Subscribe) and first.facts < self._state.version:
+        if isinstance(first, daemons.Subscribe | daemons.Pull) and first.facts < self._state.version:
             return (
                 f"it knows the facts of version {first.facts}, but the cluster uses {self._state.version}; upgrade it"
             )
@@ -83,6 +83,14 @@ class Reception:
                     self.service,
                     lambda: commands.caller(first, self._state, personal=False),
                 )
+            case daemons.Pull() if identity.role == "api":
+                link.send(Controllers(self._membership.controllers))
+                with self.service.examiner.attending(link, identity):
+                    await api_servers.attend(self.primary, self.service, link, first)
+            case daemons.Bearers() if identity.role == "api":
+                link.send(Accepted())
+                requests = link.recoded(bytes, msgspec.json.encode)
+                await commands.serve_bearers(requests, self.service, self._state, personal=self._membership.personal)
             case daemons.FetchHistory() if identity.role == "controller":
                 await history_transfer.send(self.primary.history, link)
             case daemons.StandingBy() if identity.role == "controller":
@@ -169,5 +177,5 @@ class Reception:
                 if self._is_revoked(identity):
                     link.abort()
             if known != (known := self._membership.controllers):
-                for link in (*self.primary.links.values(), *self.primary.standbys):
+                for link in (*self.primary.links.values(), *self.primary.standbys, *self.primary.api_servers):
                     link.send(Controllers(known))

@@ -30,7 +30,7 @@ from xce.model.spec import Blobs
 from xce.model.units import format_time, now_ms, parse_duration
 from xce.net.link import Link
 from xce.protocol import requests
-from xce.state import licences, restoration, verdicts, views
+from xce.state import licences, restoration, tokens, verdicts, views
 from xce.store.history import STORY_PAGE
 
 
@@ -39,7 +39,7 @@ class Service:
         self.callbacks = Callbacks(primary)
         self.output, self.examiner, self.doubt = OutputRelay(primary, self.callbacks), examiner, primary.doubt
         self._primary, self._state, self._history = primary, primary.state, primary.history
-        self._home, self._address, self._membership = home, address, membership
+        self._home, self.address, self._membership = home, address, membership
         self._filter, self.inquiries = SubmitFilter(), Inquiries(primary)
         self._unix_groups = UnixGroups()
 
@@ -85,6 +85,8 @@ class Service:
                 return views.queues(self._state, now_ms())
             case requests.Resources():
                 return views.resources(self._state)
+            case requests.Tokens():
+                return tokens.rows(self._state, None if caller.operator else caller.user, now_ms())
             case requests.ShowConfig():
                 return self._state.config
             case requests.Examine():
@@ -123,7 +125,7 @@ class Service:
         if isinstance(request, requests.Invite) and not caller.owns_personal_cluster:
             self._membership.check_invitation(request.role)
         if isinstance(request, requests.Revoke):
-            self._membership.check_revocation(request.name, self._address)
+            self._membership.check_revocation(request.name, self.address)
         request = structs.replace(request, key=f"{caller.uid} {request.key}")  # no user can take another's answer
         # A retry gets its first answer, even if the request would no longer pass the check.
         answer, warning, cause = self._state.answers.get(request.key), None, None
@@ -138,6 +140,8 @@ class Service:
             answer = await self._primary.answer(fact)
         if answer.refusal is not None:
             raise XceError(answer.refusal, answer.cause, answer.queue or "")
+        if isinstance(request, requests.Submit) and request.fingerprint != answer.fingerprint:
+            raise XceError(f"That key was used for a different submission, job {answer.results[0].job}.", "key_reused")
         if isinstance(request, requests.Invite):
             return self._membership.token_parts()
         results = _in_order(sifted, answer.results) if sifted else answer.results
@@ -198,17 +202,24 @@ class Service:
                 daemons.append(
                     {"role": "worker", "name": name, "pid": session.join.pid, "keeper_pid": session.join.keeper_pid}
                 )
-        faults = [*self._primary.faults.values(), *filter(None, core.scheduler_faults.values())]
         for controller in self._primary.standbys.values():
             daemons.append({"role": "controller", "name": controller.address, "pid": controller.pid})
-            if controller.problem and controller.address != self._address:
+        servers = sorted({(server.url, server.pid) for server in self._primary.api_servers.values()})
+        daemons += ({"role": "api", "name": url, "pid": pid} for url, pid in servers)
+        api = servers[0][0] if servers else None
+        return {"primary": self.address, "daemons": daemons, "api": api, "faults": self.faults()}
+
+    def faults(self) -> list[str]:
+        core = self._primary.core
+        faults = [*self._primary.faults.values(), *filter(None, core.scheduler_faults.values())]
+        for controller in self._primary.standbys.values():
+            if controller.problem and controller.address != self.address:
                 faults.append(f"The standby at {controller.address} cannot take over. {controller.problem}")
         if not core.feed.subscribers:
             faults.append("No scheduler is connected, so no job starts.")
         if self._state.awaited_hosts:
             faults.append(restoration.describe_wait(self._state))
-        faults += licences.faults(self._state)
-        return {"primary": self._address, "daemons": daemons, "api": None, "faults": faults}
+        return [*faults, *licences.faults(self._state)]
 
 
 @contextmanager

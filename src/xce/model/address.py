@@ -14,3 +14,7 @@ def parse_address(text: str) -> tuple[str, int]:
 
 def format_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    return bool(re.fullmatch(r"127(\.[0-9]+){3}|::1|localhost", host))

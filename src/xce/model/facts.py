@@ -17,6 +17,7 @@ from xce.model.members import Invitation
 from xce.model.outside_use import OutsideUse
 from xce.model.resources import Allocation
 from xce.model.spec import Blobs, JobSpec
+from xce.model.tokens import Token
 
 
 class _Fact(Struct, array_like=True, frozen=True, tag=True, gc=False):
@@ -67,6 +68,7 @@ class Submitted(Requested, frozen=True):
     blobs: Blobs = {}
     filtered: tuple[str, ...] = ()  # what the submit filter changed
     unix_groups: tuple[str, ...] | None = None  # the user's, if they are not as the state has them
+    fingerprint: str = ""
 
 
 class Change(Struct, array_like=True, frozen=True, gc=False):
@@ -143,6 +145,17 @@ class Enrolled(Requested, frozen=True):
 
 class Revoked(Requested, frozen=True):
     name: str
+
+
+class TokenCreated(Requested, frozen=True):
+    secret_hash: str
+    token: Token
+    valid_for: int
+    link: str | None = None  # the hash of the one that it is traded for
+
+
+class TokenRevoked(Requested, frozen=True):
+    secret_hash: str
 
 
 class RestoreReleased(Requested, frozen=True):
@@ -258,6 +271,8 @@ Fact = (
     | Invited
     | Enrolled
     | Revoked
+    | TokenCreated
+    | TokenRevoked
     | RestoreReleased
     | Dispatch
     | Preempt
@@ -323,3 +338,4 @@ class Answer(Struct, frozen=True, gc=False):
     invitation: Invitation | None = None  # the one that an enrolment used
     cause: str | None = None  # of the refusal
     queue: str | None = None  # that took a submission
+    fingerprint: str = ""  # of a submission whose key a client chose

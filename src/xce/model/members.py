@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Role = Literal["worker", "scheduler", "controller"]
+Role = Literal["worker", "scheduler", "controller", "api"]
 
 
 class Invitation(Struct, array_like=True, frozen=True, gc=False):

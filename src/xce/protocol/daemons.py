@@ -13,6 +13,7 @@ from xce.model.facts import Entry, Order
 from xce.model.host import Containment, HostInfo
 from xce.model.resources import Allocation, Amounts
 from xce.model.spec import JobSpec
+from xce.model.timings import Timings
 
 PAGE = 500  # attempts in one page of a query or a report, and in one fact
 
@@ -46,6 +47,7 @@ class Heartbeat(Message, frozen=True):
     usage: tuple[Usage, ...] = ()
     fault: str | None = None  # a scheduler's, for `xce status`
     busy: Text | None = None  # why a worker's host is BUSY
+    round_times: Timings | None = None  # a scheduler's
 
 
 class Seek(Message, frozen=True):
@@ -179,7 +181,7 @@ class Cursor(Struct, frozen=True, gc=False):
     """How far a file was read. Another host's file of the same name has another inode, and is read whole."""
 
     inode: int = 0
-    offset: int = 0
+    offset: int = 0  # a negative one counts from the end
 
 
 class OpenOutput(Message, frozen=True):
@@ -312,8 +314,58 @@ class Decisions(Message, frozen=True):
     decisions: tuple[Order, ...]
 
 
+# API servers. Each of Pull and Bearers opens a connection of its own.
+
+
+class Pull(Message, frozen=True):
+    """The answer is `Changes`, or `Behind`."""
+
+    generation: int  # 0 if it has no state
+    position: int
+    wants_readings: bool
+    url: str
+    pid: int
+    facts: int = version.FACTS
+
+
+class Readings(Struct, array_like=True, frozen=True, gc=False):
+    """What the primary knows beside the state."""
+
+    primary: str = ""
+    runs_as: tuple[str, int] = ("root", 0)
+    usage: tuple[Usage, ...] = ()
+    faults: tuple[str, ...] = ()
+    commit_times: Timings | None = None
+    round_times: Timings | None = None
+
+
+class Changes(Message, frozen=True):
+    """All that was committed before the `Pull` came."""
+
+    entries: tuple[Entry, ...]
+    readings: Readings | None
+
+
+class Behind(Message, frozen=True):
+    """The primary's tail of entries does not reach back so far."""
+
+
+class Resync(Message, frozen=True):
+    """The answer is two series of `SnapshotPart`: a snapshot, and what this history lacks up to the same position."""
+
+    generation: int
+    last_event: int
+
+
+class Bearers(Message, frozen=True):
+    """Once this is accepted, the connection carries requests as a local socket does, each after its token."""
+
+
 ToController = (
     Seek
+    | Pull
+    | Resync
+    | Bearers
     | StandingBy
     | Enrol
     | Renew
@@ -358,3 +410,4 @@ ToWorker = (
 ToScheduler = (
     Controllers | Explain | Examine | Refused | Heartbeat | Redirect | SnapshotPart | Entry | UsageChanged | CaughtUp
 )
+ToApi = Controllers | Examine | Refused | Redirect | Accepted | Changes | Behind | SnapshotPart

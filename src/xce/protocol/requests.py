@@ -26,6 +26,7 @@ Duration = Annotated[int, Meta(ge=0, le=limits.DURATION_MS)]
 TaskCount = Annotated[int, Meta(ge=1, le=limits.TASKS)]
 Texts = Annotated[tuple[Text, ...], Meta(max_length=limits.HOSTS_PER_JOB)]
 Labels = Annotated[dict[Annotated[str, Meta(pattern=limits.IDENTIFIER)], Text], Meta(max_length=limits.LABELS)]
+Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Path = Annotated[bytes, Meta(min_length=1, max_length=limits.PATH_BYTES)]
 
 
@@ -158,6 +159,7 @@ class Submit(Write, frozen=True):
     limits: dict[Text, Annotated[int, Meta(ge=-1, le=2**63 - 1)]] = {}
     host: Annotated[str, Meta(max_length=255)] = ""  # where the command runs, by its own word
     execution: Execution | None = None
+    fingerprint: Text = ""  # the answer repeats that of the first request with this key
     has_result: bool = False
 
 
@@ -212,6 +214,29 @@ class Invite(Write, frozen=True):
 
 class Revoke(Write, frozen=True):
     name: Text
+
+
+class CreateToken(Write, frozen=True):
+    secret_hash: Hash
+    valid_for: Annotated[int, Meta(ge=1, le=limits.DURATION_MS)]
+    home: Path
+    name: Text = ""
+    kind: Literal["bearer", "link"] = "bearer"
+
+
+class SignIn(Write, frozen=True):
+    """Trades the link that it comes with for a session."""
+
+    secret_hash: Hash
+    valid_for: Annotated[int, Meta(ge=1, le=limits.DURATION_MS)]
+
+
+class RevokeToken(Write, frozen=True):
+    id: Text
+
+
+class Tokens(_Request, frozen=True):
+    """The caller's, or for an operator everybody's."""
 
 
 class ReleaseRestore(Write, frozen=True):
@@ -372,7 +397,10 @@ class Submissions(_Request, frozen=True):
 
 
 PastRequest = RunningStints | EndedStints | DescribePeriod | Submissions
-WriteRequest = Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue | Invite | Revoke | ReleaseRestore
+TokenWrite = CreateToken | SignIn | RevokeToken
+WriteRequest = (
+    Submit | Modify | Control | ApplyConfig | ControlHost | ControlQueue | Invite | Revoke | ReleaseRestore | TokenWrite
+)
 Request = (
     WriteRequest
     | PastRequest
@@ -393,5 +421,6 @@ Request = (
     | Resources
     | ShowConfig
     | Backup
+    | Tokens
     | Examine
 )

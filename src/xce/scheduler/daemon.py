@@ -85,7 +85,10 @@ class SchedulerDaemon:
         async with self._stepping:
             if store:
                 self._subscriber.fault = self._scribe.fault
-            messages = self._subscriber.step(now_ms(), time.monotonic())
+            began, rounds = time.monotonic(), self._subscriber.rounds
+            messages = self._subscriber.step(now_ms(), began)
+            if self._subscriber.rounds > rounds:
+                self._subscriber.round_times.add(time.monotonic() - began)
             if store or any(isinstance(message, Decisions) for message in messages):
                 await self._scribe.store()
             for message in messages:

@@ -6,6 +6,7 @@ After each `step`, a shell that records stores what `recorder.drain()` gives, an
 from msgspec import msgpack
 
 from xce.model.facts import Entry, Order
+from xce.model.timings import Timings
 from xce.protocol.daemons import (
     CaughtUp,
     Decisions,
@@ -32,6 +33,7 @@ class Subscriber:
         self.scheduler: Scheduler | None = None
         self.recorder = Recorder()
         self.fault: str | None = None  # what the shell wants `xce status` to say
+        self.rounds, self.round_times = 0, Timings()  # the shell times them
         self._pid = pid
         self._events: list[Event] = []
         self._questions: list[Explain] = []  # the controller puts one at a time
@@ -84,11 +86,12 @@ class Subscriber:
                 decided = self.recorder.round(scheduler, wall, self._events)
                 decisions = [decision for decision in decided if not isinstance(decision, Pend)]
                 self._events = []
+                self.rounds += 1
             self._outbox += (_answer(scheduler, question, wall) for question in self._questions)
             self._questions.clear()
         if monotonic >= self._next_beat:
             self._next_beat = monotonic + RESEND_AFTER
-            self._outbox.append(Heartbeat(fault=self.fault))
+            self._outbox.append(Heartbeat(fault=self.fault, round_times=self.round_times))
             if scheduler and self._caught_up:
                 earlier, self._overdue = self._overdue, scheduler.unanswered
                 unanswered = set(map(id, self._overdue))

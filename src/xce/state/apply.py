@@ -20,6 +20,7 @@ from xce.state import (
     queues,
     restoration,
     submission,
+    tokens,
 )
 from xce.state.cluster import State
 from xce.state.effects import Answered, Effects
@@ -73,6 +74,8 @@ _REQUESTS: dict[type, Callable[[State, Any, Effects], Answer]] = {
     facts.Invited: members.invited,
     facts.Enrolled: members.enrolled,
     facts.Revoked: members.revoked,
+    facts.TokenCreated: tokens.created,
+    facts.TokenRevoked: tokens.revoked,
     facts.RestoreReleased: restoration.released,
 }
 _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {

@@ -18,6 +18,7 @@ from xce.model.members import Invitation, Member
 from xce.model.outside_use import UNREPORTED, OutsideUse
 from xce.model.resources import Amounts, charge
 from xce.model.spec import Blobs
+from xce.model.tokens import Token
 
 
 @dataclass(slots=True)
@@ -45,6 +46,9 @@ class State:
     unix_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each user, at their last submission
     accounts: Accounts = field(default_factory=dict)  # kept only under fair share
     outside_use: dict[str, OutsideUse] = field(default_factory=dict)
+    tokens: dict[str, Token] = field(default_factory=dict)  # by the hash of their secret
+    elections: int = 0
+    rejoin_rounds: int = 0
     answers: dict[str, Answer] = field(default_factory=dict)
     blobs: Blobs = field(default_factory=dict)  # empty in a mirror
 

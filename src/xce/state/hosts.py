@@ -28,6 +28,7 @@ def elected(state: State, fact: Elected, out: Effects) -> None:
     if fact.term <= state.term:
         return
     state.term = fact.term
+    state.elections += 1
     licences.outdate(state)
     for host in state.hosts.values():
         if host.connected:
@@ -64,6 +65,7 @@ def round_ended(state: State, fact: RoundEnded, out: Effects) -> None:
     if host.contact is Contact.RECONCILING:
         _set_contact(host, Contact.READY, out)
     if fact.complete:
+        state.rejoin_rounds += 1
         state.awaited_hosts.discard(host.name)
 
 

@@ -53,3 +53,9 @@ def is_revoked(state: State, name: str, enrolled_at: int) -> bool:
 
 def controller_addresses(state: State) -> tuple[str, ...]:
     return tuple(member.address for member in state.members.values() if member.address)
+
+
+def is_operator(state: State, user: str, uid: int, runs_controller: tuple[str, int]) -> bool:
+    """Root and whoever runs the controller are operators anyway: they can read its files."""
+    # By name too: on another machine, the id of a system account may be somebody else's.
+    return uid == 0 or (user, uid) == runs_controller or user in state.config.operators

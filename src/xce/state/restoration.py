@@ -20,6 +20,7 @@ def restored(state: State, fact: Restored, out: Effects) -> None:
     state.retired_controllers = set()  # the restore may have been given their addresses
     state.term = 0  # the log may be another, which counts its terms afresh
     state.invitations = {}  # any of them may have been used since
+    state.tokens = {}  # or revoked
     state.awaited_hosts = {
         name for name, host in state.hosts.items() if host.info.capacity.get(SLOTS) or state.host_runs[name]
     }

@@ -13,6 +13,7 @@ from xce.model.job import Job
 from xce.model.members import Invitation, Member
 from xce.model.outside_use import OutsideUse
 from xce.model.spec import Blobs
+from xce.model.tokens import Token
 from xce.state.cluster import State
 
 SNAPSHOT = envelope.Format(b"XCESNAP\0", version.FACTS, "a snapshot of XCE's state")
@@ -35,6 +36,9 @@ class Snapshot(Struct):
     blobs: Blobs
     invitations: dict[str, Invitation] = {}
     members: dict[str, Member] = {}
+    tokens: dict[str, Token] = {}
+    elections: int = 0
+    rejoin_rounds: int = 0
     awaited_hosts: list[str] = []
     version: int = 1
     unix_groups: dict[str, tuple[str, ...]] = {}
@@ -63,6 +67,9 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         answers=state.answers,
         invitations=state.invitations,
         members=state.members,
+        tokens=state.tokens,
+        elections=state.elections,
+        rejoin_rounds=state.rejoin_rounds,
         unix_groups=state.unix_groups,
         accounts=state.accounts,
         retired_controllers=sorted(state.retired_controllers),
@@ -88,6 +95,9 @@ def restore(snapshot: Snapshot) -> State:
         answers=snapshot.answers,
         invitations=snapshot.invitations,
         members=snapshot.members,
+        tokens=dict(snapshot.tokens),
+        elections=snapshot.elections,
+        rejoin_rounds=snapshot.rejoin_rounds,
         unix_groups=snapshot.unix_groups,
         retired_controllers=set(snapshot.retired_controllers),
         outside_use=dict(snapshot.outside_use),

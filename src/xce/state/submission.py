@@ -44,7 +44,7 @@ def submitted(state: State, fact: Submitted, out: Effects) -> Answer:
     result = Result(job.id, job.unended)
     lifecycle.wait_on(state, job, fact.waiting_on, out)
     lifecycle.settle(state, job, out)
-    return Answer(state.now, (result,), queue=job.spec.queue)
+    return Answer(state.now, (result,), queue=job.spec.queue, fingerprint=fact.fingerprint)
 
 
 def modified(state: State, fact: Modified, out: Effects) -> Answer:

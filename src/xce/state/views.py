@@ -224,6 +224,11 @@ def hosts(state: State, now: int) -> list[Row]:
     return rows
 
 
+def whole(job: Job) -> Row:
+    """What all the elements of an array have in common."""
+    return _base(job, job.spec) | _common_paths(job)
+
+
 def queues(state: State, now: int) -> list[Row]:
     counted = "pending", "running", "held", "suspended", "pending_slots", "running_slots", "suspended_slots"
     totals: defaultdict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(counted, 0))

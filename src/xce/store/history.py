@@ -28,6 +28,7 @@ from xce.store.log import Unavailable
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Fill = Callable[[sqlite3.Connection, str], None]  # makes a database at that path
 
 FORMAT = 1
 STORY_PAGE = 2000
@@ -234,8 +235,8 @@ class History:
         found = await self._run(lambda db: db.execute(statement, (since, until)).fetchone())
         return [number for number in found if number is not None]
 
-    def copy(self) -> asyncio.Future[BinaryIO]:
-        """A nameless file that holds the history as of this call. Writing goes on while it is made."""
+    def copy(self, fill: Fill | None = None) -> asyncio.Future[BinaryIO]:
+        """A nameless file with the history as of this call, or what `fill` takes of it. Writing goes on meanwhile."""
 
         def pin(_: sqlite3.Connection) -> sqlite3.Connection:
             reader = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
@@ -244,19 +245,17 @@ class History:
             return reader
 
         async def make(pinned: Awaitable[sqlite3.Connection]) -> BinaryIO:
-            return await asyncio.to_thread(self._copy_from, await pinned)
+            return await asyncio.to_thread(self._copy_from, await pinned, fill or _copy_all)
 
         return asyncio.ensure_future(make(self._run(pin)))
 
-    def _copy_from(self, reader: sqlite3.Connection) -> BinaryIO:
+    def _copy_from(self, reader: sqlite3.Connection, fill: Fill) -> BinaryIO:
         folder = f"{self.path}.copy"
         with self._copying, closing(reader):
             try:
                 shutil.rmtree(folder, ignore_errors=True)  # left by a crash
                 os.mkdir(folder, 0o700)
-                with closing(sqlite3.connect(f"{folder}/db")) as target:
-                    target.execute("PRAGMA synchronous = OFF")
-                    reader.backup(target)
+                fill(reader, f"{folder}/db")
                 return open(f"{folder}/db", "rb")
             except (sqlite3.Error, OSError) as error:
                 raise Unavailable(f"{self.path} cannot be copied: {error}.") from error
@@ -277,6 +276,12 @@ class History:
 
     async def close(self) -> None:
         await self._database.close()
+
+
+def _copy_all(reader: sqlite3.Connection, path: str) -> None:
+    with closing(sqlite3.connect(path)) as target:
+        target.execute("PRAGMA synchronous = OFF")
+        reader.backup(target)
 
 
 def _write(db: sqlite3.Connection, batch: _Batch) -> None:

@@ -82,6 +82,8 @@ class _File:
         if not stat.S_ISREG(status.st_mode):
             return b"", cursor  # such as /dev/null
         offset = cursor.offset if status.st_ino == cursor.inode and status.st_size >= cursor.offset else 0
+        if cursor.offset < 0:
+            offset = max(status.st_size + cursor.offset, 0)
         data = os.pread(self._descriptor, CHUNK_BYTES, offset)
         return data, Cursor(status.st_ino, offset + len(data))
 

@@ -1,0 +1,124 @@
+"""One request: who makes it, and what it may use."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, Any, cast
+
+from litestar import Request
+from litestar.connection import ASGIConnection
+from litestar.handlers import BaseRouteHandler
+from litestar.params import QueryParameter
+
+from xce.api import limits
+from xce.api.errors import Refusal
+from xce.api.follower import Follower
+from xce.api.mirror import Mirror
+from xce.api.relay import Relay
+from xce.model.errors import suggest
+from xce.model.limits import NAME_LENGTH
+from xce.model.tokens import UNUSABLE, Token
+from xce.model.units import now_ms
+from xce.protocol import requests
+from xce.state import tokens
+
+Limit = Annotated[int, QueryParameter(ge=1, le=limits.LARGEST_PAGE)]
+Cursor = Annotated[str | None, QueryParameter(max_length=100, description="The `next` of the page before.")]
+Word = Annotated[str | None, QueryParameter(max_length=NAME_LENGTH)]
+
+CUT_SHORT = "xce.cut_short"  # in the scope: a stream has failed, so it must not end as a whole one does
+
+
+@dataclass(slots=True)
+class Server:
+    url: str
+    cookie: str  # its name. A browser sends a host's cookies to all its ports, so each cluster has its own.
+    mirror: Mirror
+    follower: Follower
+    relay: Relay
+    streams: Counter[str] = field(default_factory=Counter)
+    reporting: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Call(Request[str, Token, Any]):
+    """`auth` is the token, and `user` its secret."""
+
+    @property
+    def server(self) -> Server:
+        return cast("Server", self.app.state.server)
+
+    @property
+    def mirror(self) -> Mirror:
+        return self.server.mirror
+
+    @property
+    def token_holds(self) -> bool:
+        return tokens.find(self.mirror.state, self.user, now_ms()) is not None
+
+    async def ask(self, request: requests.Request) -> Any:
+        return await self.server.relay.call(self.user, request)
+
+    def admit_stream(self) -> None:
+        if self.server.streams[self.auth.user] >= limits.STREAMS_PER_USER:
+            raise Refusal(429, f"A user may have {limits.STREAMS_PER_USER} streams and waits open at once.")
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        self.server.streams[self.auth.user] += 1
+        try:
+            yield
+        finally:
+            self.server.streams[self.auth.user] -= 1
+
+    def cut_short(self) -> None:
+        cast("dict[str, object]", self.scope)[CUT_SHORT] = True
+
+    async def hung_up(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+
+
+def new_key() -> str:
+    return os.urandom(12).hex()
+
+
+async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    """The guard of every route that needs a token."""
+    call = cast("Call", connection)
+    server, secret = call.server, _secret(call)
+    # The primary judges a write's token itself, so that needs no fresh mirror.
+    if call.method == "GET" or tokens.find(server.mirror.state, secret, now_ms()) is None:
+        await server.follower.catch_up()
+    token = tokens.find(server.mirror.state, secret, now_ms())
+    if token is None or token.kind == "link":
+        raise Refusal(401, UNUSABLE)
+    call.scope["user"], call.scope["auth"] = secret, token
+    _refuse_unknown_parameters(call, handler)
+
+
+def _secret(call: Call) -> str:
+    scheme, _, given = call.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return given.strip()
+    if (cookie := call.cookies.get(call.server.cookie)) is None:
+        raise Refusal(401, "Send `Authorization: Bearer TOKEN`, with a token from `xce token create`.")
+    # A browser adds the cookie whoever asks. SameSite does not tell one port or subdomain from another.
+    origin, own = call.headers.get("origin"), (f"{call.scope['scheme']}://{call.headers.get('host')}", call.server.url)
+    foreign = call.headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
+    if foreign or (origin not in own and (origin is not None or call.method != "GET")):
+        raise Refusal(403, "A dashboard's session serves only the dashboard's own pages.")
+    return cookie
+
+
+def _refuse_unknown_parameters(call: Call, handler: BaseRouteHandler) -> None:
+    """A misspelt filter would otherwise select everything."""
+    if not call.query_params:
+        return
+    marks = ((name, each.kwarg_definition) for name, each in handler.parsed_fn_signature.parameters.items())
+    known = [mark.name or name for name, mark in marks if isinstance(mark, QueryParameter)]
+    for name in call.query_params:
+        if name not in known:
+            raise Refusal(400, f"There is no parameter '{name[:80]}'. {suggest(name, known)}", name[:80])

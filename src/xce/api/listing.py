@@ -1,0 +1,183 @@
+"""Rows of jobs, live and ended, at a cost that depends on the page and not on how many there are."""
+
+import asyncio
+import heapq
+import re
+from bisect import bisect_right
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from fnmatch import translate
+from itertools import chain, islice
+
+from msgspec import structs
+
+from xce.api.archive import decode_job
+from xce.api.errors import Refusal, about
+from xce.api.mirror import Mirror
+from xce.model import limits
+from xce.model.indices import IndexSet
+from xce.model.job import Job, JobState
+from xce.model.ranges import Span, format_ref, parse_job
+from xce.state import views
+from xce.state.cluster import State, resting_elements
+from xce.state.views import Row
+
+Place = tuple[int, int]  # a job, and an index in it
+
+_SPEAKS_FOR_AN_ARRAY = "RUN", "UNKNOWN", "SUSP", "PEND", "HELD", "EXIT", "DONE"
+_RANGES_SHOWN = 20
+_JOBS_PER_TURN = 2000  # of the event loop
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    states: Sequence[JobState] = tuple(JobState)
+    user: str | None = None
+    queue: str | None = None
+    name: str | None = None  # a glob
+    id: int | None = None
+    collapse: bool = False
+    newest_first: bool = True
+
+
+async def recall(mirror: Mirror, number: int) -> Job:
+    job = mirror.state.jobs.get(number) or (await mirror.archive.jobs([number]))[0].get(number)
+    if job is None:
+        raise Refusal(404, f"There is no job {number}.", "job")
+    return job
+
+
+async def find(mirror: Mirror, text: str) -> tuple[Job, IndexSet | None]:
+    """The job, and those of its elements that are named. Call it while reading."""
+    with about("job"):
+        number, spans = parse_job(text)
+    job = await recall(mirror, number)
+    if spans is None:
+        return job, None
+    named = IndexSet.of_spans(spans)
+    chosen = IndexSet.of(index for index in job.running if index in named)
+    for _, indices in resting_elements(job):
+        chosen |= indices & named
+    if job.spec.array is None or not chosen:
+        raise Refusal(404, f"There is no element {text}.", "job")
+    return job, chosen
+
+
+async def find_one(mirror: Mirror, text: str) -> tuple[Job, int | None]:
+    """A whole job, or one element."""
+    job, chosen = await find(mirror, text)
+    if chosen is not None and len(chosen) > 1:
+        raise Refusal(400, f"job: name the whole job or one element, such as {job.id}_{chosen.bounds[0]}.", "job")
+    return job, None if chosen is None else chosen.bounds[0]
+
+
+async def page(mirror: Mirror, query: Query, start: Place | None, size: int) -> tuple[list[Row], Place | None]:
+    """The rows from `start` on, and where the next page starts. Call it while reading."""
+    first_job, first_index = start or (limits.AMOUNT if query.newest_first else 0, 0)
+    rows, following = Rows(mirror), None
+    async with aclosing(_matches(mirror, query, first_job, size + 1)) as jobs:
+        async for job in jobs:
+            room, first = size - len(rows.rows), first_index if job.id == first_job else 0
+            indices = list(islice(_elements(mirror.state, job, query.states, first), 1 if query.collapse else room + 1))
+            if indices[:room]:
+                rows.add(job, None if query.collapse else indices[:room])
+            if len(indices) > room:
+                following = job.id, 0 if query.collapse else indices[room]
+                break
+    return await rows.finished(), following
+
+
+async def _matches(mirror: Mirror, query: Query, start: int, batch: int) -> AsyncGenerator[Job, None]:
+    named = re.compile(translate((query.name or "*").replace("[", "[[]"))).match  # only * and ? are special
+    seen = 0
+    async with aclosing(_candidates(mirror, query, start, batch)) as jobs:
+        async for job in jobs:
+            spec, seen = job.spec, seen + 1
+            if query.user in (None, spec.user) and query.queue in (None, spec.queue) and named(spec.name):
+                yield job
+            if seen % _JOBS_PER_TURN == 0:
+                await asyncio.sleep(0)
+
+
+async def _candidates(mirror: Mirror, query: Query, start: int, batch: int) -> AsyncGenerator[Job, None]:
+    """The live jobs merged with the ended ones."""
+    if query.id is not None:
+        yield await recall(mirror, query.id)
+        return
+    jobs, falling, way = mirror.state.jobs, query.newest_first, -1 if query.newest_first else 1
+    whose = {column: value for column, value in (("user", query.user), ("queue", query.queue)) if value is not None}
+    live = mirror.index.ids(query.states, query.user, query.queue, start, falling=falling)
+    upcoming, more = next(live, None), True
+    while more:
+        ended = await mirror.archive.page(query.states, whose, query.name, start, batch, falling=falling)
+        for number, record in ended:
+            while upcoming is not None and upcoming * way < number * way:
+                yield jobs[upcoming]
+                upcoming = next(live, None)
+            if number not in mirror.index:  # or it was requeued since
+                yield decode_job(record)
+            start = number + way
+        more = len(ended) == batch
+    for number in () if upcoming is None else chain([upcoming], live):
+        yield jobs[number]
+
+
+def _elements(state: State, job: Job, states: Sequence[JobState], start: int) -> Iterator[int]:
+    running = [i for i, attempt in job.running.items() if i >= start and state.state_of(state.runs[attempt]) in states]
+    resting = (_onwards(indices, start) for name, indices in resting_elements(job) if indices and name in states)
+    return heapq.merge(sorted(running), *resting)
+
+
+def _onwards(indices: IndexSet, start: int) -> Iterator[int]:
+    bounds = indices.bounds
+    for at in range(bisect_right(bounds, start) // 2 * 2, len(bounds), 2):
+        yield from range(max(bounds[at], start), bounds[at + 1])
+
+
+class Rows:
+    def __init__(self, mirror: Mirror) -> None:
+        self.rows: list[Row] = []
+        self._mirror, self._page = mirror, views.Page(mirror.state, limits.AMOUNT)
+
+    def add(self, job: Job, indices: Sequence[int] | None) -> None:
+        """Without indices, an array gets one row."""
+        spans, state = job.spec.array, self._mirror.state
+        if spans is not None and indices is None:
+            counts = views.counts(state, job, None)
+            word = next(word for word in _SPEAKS_FOR_AN_ARRAY if word in counts)
+            self.rows.append(views.whole(job) | {"state": word, "array": _ranges(spans), "counts": counts})
+            return
+        chosen, self._page.rows = None if spans is None else IndexSet.of(indices or ()), []
+        self._page.add(job if chosen is None else _narrowed(job, chosen), chosen, (), 0)
+        rows = sorted(chain.from_iterable(map(_each, self._page.rows)), key=lambda row: row["index"] or 0)
+        for row in rows:
+            row |= {"array": spans and _ranges(spans), "counts": None if spans else views.counts(state, job, None)}
+            if (attempt := job.running.get(row["index"] or 0)) and (usage := self._mirror.usage.get(attempt)):
+                row |= {"cpu_seconds": usage.cpu_ms / 1000, "peak_memory_bytes": usage.peak_memory}
+        self.rows += rows
+
+    async def finished(self) -> list[Row]:
+        if unfinished := self._page.unfinished:
+            for element, ending in (await self._mirror.archive.endings(list(unfinished))).items():
+                views.finish(unfinished[element], ending)
+        return self.rows
+
+
+def _narrowed(job: Job, chosen: IndexSet) -> Job:
+    """Its sets may each have a million ranges, and `Page` would combine them."""
+    sets = {
+        name: getattr(job, name) & chosen for name in ("pending", "held", "done", "failed", "cancelled", "dispatched")
+    }
+    dropped = tuple(structs.replace(each, indices=some) for each in job.dropped if (some := each.indices & chosen))
+    return structs.replace(job, dropped=dropped, **sets)
+
+
+def _each(row: Row) -> list[Row]:
+    bounds = row.pop("indices", None)
+    return [row] if bounds is None else [row | {"index": index} for index in IndexSet(bounds)]
+
+
+def _ranges(spans: Sequence[Span]) -> str:
+    text = format_ref((0, list(spans[:_RANGES_SHOWN])))
+    return text[2:-1] + ",..." * (len(spans) > _RANGES_SHOWN)
