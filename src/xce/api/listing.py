@@ -37,6 +37,7 @@ class Query:
     queue: str | None = None
     name: str | None = None  # a glob
     id: int | None = None
+    host: str | None = None  # that it runs on now
     collapse: bool = False
     newest_first: bool = True
 
@@ -79,7 +80,7 @@ async def page(mirror: Mirror, query: Query, start: Place | None, size: int) -> 
     async with aclosing(_matches(mirror, query, first_job, size + 1)) as jobs:
         async for job in jobs:
             room, first = size - len(rows.rows), first_index if job.id == first_job else 0
-            indices = list(islice(_elements(mirror.state, job, query.states, first), 1 if query.collapse else room + 1))
+            indices = list(islice(_elements(mirror.state, job, query, first), 1 if query.collapse else room + 1))
             if indices[:room]:
                 rows.add(job, None if query.collapse else indices[:room])
             if len(indices) > room:
@@ -106,6 +107,11 @@ async def _candidates(mirror: Mirror, query: Query, start: int, batch: int) -> A
         yield await recall(mirror, query.id)
         return
     jobs, falling, way = mirror.state.jobs, query.newest_first, -1 if query.newest_first else 1
+    if query.host is not None:
+        there = {attempt.job for attempt in mirror.state.host_runs.get(query.host, ()) if attempt.job in jobs}
+        for number in sorted((number for number in there if number * way >= start * way), reverse=falling):
+            yield jobs[number]
+        return
     whose = {column: value for column, value in (("user", query.user), ("queue", query.queue)) if value is not None}
     live = mirror.index.ids(query.states, query.user, query.queue, start, falling=falling)
     upcoming, more = next(live, None), True
@@ -123,10 +129,11 @@ async def _candidates(mirror: Mirror, query: Query, start: int, batch: int) -> A
         yield jobs[number]
 
 
-def _elements(state: State, job: Job, states: Sequence[JobState], start: int) -> Iterator[int]:
-    running = [i for i, attempt in job.running.items() if i >= start and state.state_of(state.runs[attempt]) in states]
-    resting = (_onwards(indices, start) for name, indices in resting_elements(job) if indices and name in states)
-    return heapq.merge(sorted(running), *resting)
+def _elements(state: State, job: Job, query: Query, start: int) -> Iterator[int]:
+    runs = (state.runs[attempt] for index, attempt in job.running.items() if index >= start)
+    matching = (run for run in runs if state.state_of(run) in query.states and query.host in (None, *run.hosts))
+    resting = (each for name, each in resting_elements(job) if each and name in query.states and query.host is None)
+    return heapq.merge(sorted(run.attempt.index for run in matching), *(_onwards(each, start) for each in resting))
 
 
 def _onwards(indices: IndexSet, start: int) -> Iterator[int]:

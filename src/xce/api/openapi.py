@@ -35,7 +35,7 @@ def document(routes: list[ControllerRouterHandler]) -> dict[str, Any]:
         if name in vars(module)
     }
     (error, *_), schemas = msgspec.json.schema_components(
-        [shapes.Error, *named.values()], "#/components/schemas/{name}"
+        [shapes.Error, *named.values()], ref_template="#/components/schemas/{name}"
     )
     found["components"] = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     for path, operations in found["paths"].items():

@@ -31,6 +31,7 @@ class Job(TypedDict):
     queue: str
     project: str | None
     priority: int
+    labels: dict[str, str]
     hosts: list[str]
     attempt: int
     submitted_at: Time

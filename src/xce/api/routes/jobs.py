@@ -62,13 +62,14 @@ async def list_jobs(
     queue: Word = None,
     name: Annotated[str | None, QueryParameter(min_length=1, max_length=NAME_LENGTH, description="A glob.")] = None,
     id: JobId = None,
+    host: Annotated[str | None, QueryParameter(max_length=NAME_LENGTH, description="That runs it now.")] = None,
     collapse: Annotated[bool, QueryParameter(description="One row for a whole array.")] = False,
     order: FromQuery[Literal["newest", "oldest"]] = "newest",
     limit: Limit = limits.PAGE,
     cursor: Cursor = None,
 ) -> shapes.Jobs:
     with about("state"):
-        query = listing.Query(_states(states or JobState), user, queue, name, id, collapse, order == "newest")
+        query = listing.Query(_states(states or JobState), user, queue, name, id, host, collapse, order == "newest")
     start = None if cursor is None else cast("listing.Place", tuple(_numbers(cursor, 2)))
     async with request.mirror.reading():
         rows, following = await listing.page(request.mirror, query, start, limit)

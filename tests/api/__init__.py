@@ -1,0 +1,1 @@
+"""The HTTP API, through real servers and real HTTP clients."""
