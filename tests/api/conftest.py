@@ -11,7 +11,7 @@ shared_resources: {vcs: 2}
 queues:
   normal: {default: true}
   other: {}
-  small: {max: {mem: 1G}}
+  small: {maximums: {mem: 1G}}
 fair_share:
   users: {ada: {shares: 3}}
 """

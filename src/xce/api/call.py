@@ -73,6 +73,12 @@ class Call(Request[str, Token, Any]):
         finally:
             self.server.streams[self.auth.user] -= 1
 
+    async def json(self) -> Any:
+        try:
+            return await super().json()
+        except RecursionError:
+            raise Refusal(400, "The body is nested too deeply.") from None
+
     def cut_short(self) -> None:
         cast("dict[str, object]", self.scope)[CUT_SHORT] = True
 

@@ -93,16 +93,20 @@ def _guarded(app: Any, door: Door) -> Any:
     public_host = host_of(door.url)
 
     async def handle(scope: dict[str, Any], receive: Any, send: Any) -> None:
+        task = asyncio.current_task()
+
         async def send_safely(message: dict[str, Any]) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
-            if not scope.get(CUT_SHORT):
+            if scope.get(CUT_SHORT) and task:
+                task.cancel()
+            else:
                 await send(message)
 
         # A foreign page can point its own name at loopback. Under TLS the certificate stops that.
         host = host_of(f"http://{dict(scope['headers']).get(b'host', b'').decode('latin-1')}") or ""
         if door.tls or is_loopback(host) or host == public_host:
-            with suppress(asyncio.CancelledError):  # the server is stopping, and has closed the connection
+            with suppress(asyncio.CancelledError):  # uvicorn then closes the connection
                 await app(scope, receive, send_safely)
         else:
             error = shapes.Error(f"This server is {door.url}. Behind a proxy, give `xce api` its --url.", "Host")
