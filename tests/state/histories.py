@@ -17,6 +17,7 @@ from xce.model.outside_use import OutsideUse
 from xce.model.policies import FairShare, HostSettings
 from xce.model.resources import Allocation, Share
 from xce.model.spec import JobSpec, Rare
+from xce.model.tokens import Token
 
 HOSTS = ("a", "b", "c")
 WEIGHTS = {
@@ -159,6 +160,8 @@ class Author:
             self.request(facts.Invited, secret, Invitation(self.host(), "worker", self.rarely()), self.pick(5, 5000)),
             self.request(facts.Enrolled, secret, self.pick(None, "here:7411")),
             self.request(facts.Revoked, self.host()),
+            self.request(facts.TokenCreated, secret, Token("link", "", "ada", 1, b"/"), 50, self.pick(None, secret)),
+            self.request(facts.TokenRevoked, secret),
         )
 
     def dispatch(self):

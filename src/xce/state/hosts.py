@@ -63,9 +63,9 @@ def round_ended(state: State, fact: RoundEnded, out: Effects) -> None:
     if (host := _host_of(state, fact)) is None:
         return
     if host.contact is Contact.RECONCILING:
+        state.rejoin_rounds += 1
         _set_contact(host, Contact.READY, out)
     if fact.complete:
-        state.rejoin_rounds += 1
         state.awaited_hosts.discard(host.name)
 
 

@@ -83,7 +83,7 @@ class _Metrics(Collector):
         state, readings = self._mirror.state, self._mirror.readings
         yield _histogram("xce_commit_seconds", "This primary's commits.", {(): readings.commit_times or Timings()}, [])
         yield _histogram("xce_round_seconds", "This scheduler's rounds.", {(): readings.round_times or Timings()}, [])
-        yield CounterMetricFamily("xce_rejoin_rounds", "Rejoin rounds that were completed.", state.rejoin_rounds)
+        yield CounterMetricFamily("xce_rejoin_rounds", "Those that have ended.", state.rejoin_rounds)
         yield CounterMetricFamily("xce_failovers", "Changes and restarts of the primary.", max(state.elections - 1, 0))
         yield GaugeMetricFamily("xce_faults", "Those that `xce status` shows.", len(readings.faults))
 
