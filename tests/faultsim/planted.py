@@ -15,7 +15,7 @@ from xce.state import apply, effects, findings, hosts, lifecycle, parts
 
 SEEDS = range(300)
 # Where the search starts, to save time. A change to the workload makes these stale, which costs only time.
-_LIKELY_SEEDS = {"ignoring the round's token": 39, "taking an old attempt's outcome": 139}
+_LIKELY_SEEDS = {"ignoring the round's token": 58}
 
 
 def _skip_the_round():
