@@ -5,16 +5,10 @@ import signal
 
 import pytest
 
-from tests.commands.tools import FOREVER, await_text, fields, submit_request
+from tests.commands.tools import FOREVER, LISTENER, await_text, fields, submit_request
 from xce.model.element_ids import element_id, split_element_id
 from xce.model.errors import BadInput
 from xce.model.templates import fill, literal, spread_tasks
-
-LISTENER = """
-for name in INT TERM USR1 USR2; do trap "echo $1 $name >> heard" $name; done
-echo $1 >> ready
-while :; do sleep 0.05 & wait; done
-"""
 
 
 def test_input_patterns_and_appending(idle):

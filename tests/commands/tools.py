@@ -12,6 +12,11 @@ from xce.worker.keeper.sessions import take_terminal
 
 COLOUR = re.compile(r"\033\[[0-9;]*m")
 FOREVER = "exec sleep 600"
+LISTENER = """
+for name in INT TERM USR1 USR2; do trap "echo $1 $name >> heard" $name; done
+echo $1 >> ready
+while :; do sleep 0.05 & wait; done
+"""
 
 
 def states(cluster, job):

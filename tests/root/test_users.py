@@ -5,13 +5,15 @@ import os
 import re
 import shutil
 import tempfile
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
 
 from tests.faults.site import Site, note_of, outcome
 from tests.harness import BIN, alive, until
-from tests.root.users import User, install_for_everybody, new_account, new_group
+from tests.root.test_other_user import CLIENT
+from tests.root.users import SYSTEM_PYTHON, User, install_for_everybody, new_account, new_group
 from xce.home import SITE_HOME
 from xce.worker.keeper import cgroups, procs
 from xce.worker.keeper.notes import Stage
@@ -294,6 +296,38 @@ def test_tasks_run_as_the_jobs_owner_on_an_untrusted_host_that_lacks_its_folder(
         assert "belongs to no job" in user.refusal("launch", "--host", "b", "true", env=outside)
     latch.open()
     ada.xce("wait", job)
+
+
+def test_terminals_tasks_and_extras_have_only_their_owners_rights(cluster, ada, bob):
+    cluster.start_worker()
+    whose = "id -un; stat -c %U $(tty); echo again > /dev/tty"
+    assert ada.xce("run", "--pty", "--", "sh", "-c", whose, input="").stdout.split() == [ada.name, ada.name, "again"]
+    assert ada.xce("run", "--input", "-", "--", "sh", "-c", "cat > /dev/stdout", input="mine").stdout == "mine"
+    (secret := bob.home / "secret").write_text("bob's")
+    assert "Permission denied" in ada.xce("run", "--input", secret, "--", "cat", status=127).stderr
+
+    latch = cluster.latch()
+    os.chmod(cluster.work / "latch0", 0o666)
+    job = ada.submit(latch.wait, "--pre", "id -un", "--post", "id -un", "--output", "out", "--mem", "200M")
+    cluster.await_state(job, "RUN")
+    assert ada.xce("launch", "--job", job, "id", "-un").stdout == f"{ada.name}\n"
+    assert "only they may" in bob.refusal("launch", "--job", job, "true")
+    assert "only they may" in cluster.xce("launch", "--job", job, "true", status=1).stderr  # an operator
+    latch.open()
+    ada.xce("wait", job)
+    assert cluster.lines(f"{ada.name}/out") == [ada.name] * 2
+
+    for output in (ada.home / "report", secret):
+        options = {"cwd": base64(ada.home), "output": base64(output), "handling": {"report": "here"}}
+        request = {"op": "Submit", "key": output.name, "argv": [base64("true")], "options": options}
+        reply = ada.run(SYSTEM_PYTHON, "-c", CLIENT, *cluster.home.glob("run/controller*.sock"), json.dumps(request))
+        cluster.ended(json.loads(reply.stdout)["result"]["results"][0]["job"])
+    assert "Successfully completed." in (ada.home / "report").read_text()
+    assert secret.read_text() == "bob's"
+
+
+def base64(text):
+    return b64encode(os.fsencode(text)).decode()
 
 
 def test_a_worker_that_is_not_root_runs_and_speaks_for_only_its_own_user(cluster, ada, bob):

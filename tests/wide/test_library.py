@@ -1,10 +1,11 @@
 """The library under `xce launch`, and interactive jobs, over two workers that share no home."""
 
+import signal
 import subprocess
 
 import pytest
 
-from tests.commands.tools import Keyboard, submit_request
+from tests.commands.tools import LISTENER, Keyboard, submit_request
 from tests.faults.site import Site, end
 from tests.harness import kill
 
@@ -84,3 +85,18 @@ def test_a_terminal_and_a_task_outlast_every_daemon(cluster, site):
     assert task.wait() == 5
     user.type("\x04")
     assert user.finish(5).count("<") == 4
+
+
+@pytest.mark.slow
+def test_a_warning_and_the_stop_signals_reach_the_tasks_on_every_host(cluster, site):
+    (cluster.work / "listen").write_text(LISTENER)
+    handling = {"warning": (signal.SIGUSR2, 3_600_000, "tasks"), "on_cancel": [(signal.SIGUSR1, 2000)], "report": "x"}
+    script = "trap '' USR1; xce launch --shell 'exec sh listen $XCE_HOST'"
+    job = submit_request(cluster, script, {"hosts": 2, "handling": handling, "output": b"out"})
+    cluster.await_lines("ready", 2)
+    cluster.xce("modify", job, "--time", "1h")
+    assert sorted(cluster.await_lines("heard", 2)) == ["a USR2", "b USR2"]
+    cluster.xce("cancel", job)
+    assert cluster.ended(job)["reason"] == "cancelled"
+    assert sorted(cluster.lines("heard")[2:]) == ["a USR1", "b USR1"]
+    assert cluster.lines("out").count("TERM_OWNER: job killed by owner.") == 1
