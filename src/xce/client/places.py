@@ -69,10 +69,14 @@ def enclosing_job() -> Place | None:
     with open(path := variables["XCE_HOSTFILE"]) as file:
         try:
             slots = {host: int(count) for host, count in (line.split(" slots=") for line in file)}
-            job, index, _, attempt = map(int, os.path.basename(path).split(".")[:4])
         except ValueError:
             raise BadInput(f"XCE_HOSTFILE names {path}, which is not the job's own host file.") from None
-    return Place(job, index if "XCE_ARRAY_INDEX" in variables else None, attempt, slots, variables["XCE_HOST"], None)
+    try:
+        job, attempt = int(variables.get("XCE_JOB_ID", 0)), int(variables.get("XCE_ATTEMPT", 0))
+        index = int(variables["XCE_ARRAY_INDEX"]) if "XCE_ARRAY_INDEX" in variables else None
+    except ValueError:
+        raise BadInput("XCE_JOB_ID, XCE_ATTEMPT or XCE_ARRAY_INDEX has been changed, and is no number.") from None
+    return Place(job, index, attempt, slots, variables["XCE_HOST"], None)
 
 
 def find_job(job: int, index: int | None = None) -> Place:

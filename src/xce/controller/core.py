@@ -180,7 +180,9 @@ class Controller:
         """The entry from `next_entry` is durable. Until now, nothing has changed and nobody has been told."""
         entry = self.pipeline.landed()
         happened = apply_entry(self.state, entry)
-        self.feed.publish(entry)
+        # A scheduler counts on its dispatches already, so it is in no hurry to hear that all were accepted.
+        accepted = [type(effect) for effect in happened].count(effects.Dispatched)
+        self.feed.publish(entry, lazily=accepted == len(entry.facts))
         self.licences.follow(happened)
         for effect in happened:
             self._act_on(effect)
@@ -198,7 +200,7 @@ class Controller:
             case effects.HoldingsChanged(attempt) if attempt not in self.state.runs:
                 self.feed.forget(attempt)
             case effects.Judged(host, attempts):
-                self.sessions.send(host, daemons.Acknowledge(tuple(attempts)))
+                self.sessions.send(host, daemons.Acknowledge(tuple(attempts)), lazily=True)
             case effects.Steered(run, only):
                 stop = run.is_stopping or run.standing is Standing.STALE
                 time_limit = run.spec.time_limit if run.spec else None

@@ -56,9 +56,9 @@ class Feed:
             self._outbox.append(Send(peer, UsageChanged(tuple(self._published.values()))))
         self._outbox.append(Send(peer, CaughtUp()))
 
-    def publish(self, committed: Entry) -> None:
+    def publish(self, committed: Entry, *, lazily: bool) -> None:
         entry = self._tail.add(committed)
-        self._outbox += (Send(peer, entry) for peer in self.subscribers)
+        self._outbox += [Send(peer, entry, lazily) for peer in self.subscribers]
 
     def measured(self, host: str, readings: Iterable[Usage]) -> None:
         changed = []

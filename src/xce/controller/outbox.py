@@ -17,6 +17,7 @@ class Peer(Struct, frozen=True):
 class Send(Struct, frozen=True, gc=False):
     peer: Peer
     message: Message | Entry
+    lazily: bool = False  # nothing waits on it, so it may ride with the next
 
 
 class Close(Struct, frozen=True):

@@ -112,8 +112,8 @@ class Primary:
         """Call this after anything was given to the core."""
         for action in self.core.drain():
             match action:
-                case outbox.Send(peer, message) if peer in self.links:
-                    self.links[peer].send(message)
+                case outbox.Send(peer, message, lazily) if peer in self.links:
+                    self.links[peer].send(message, lazily=lazily)
                 case outbox.Close(peer, why) if peer in self.links:
                     log.warning("closing the connection of %s %s: %s", peer.role, peer.name, why)
                     self.links.pop(peer).close()

@@ -50,12 +50,12 @@ class Sessions:
         self._heard[peer.name] = self.listened
         return session
 
-    def send(self, host: str, message: Message) -> bool:
+    def send(self, host: str, message: Message, *, lazily: bool = False) -> bool:
         """Nothing is queued for a host that is away: its next round makes up for it."""
         session = self.by_host.get(host)
         if session is None or not session.admitted:
             return False
-        self._outbox.append(Send(session.peer, message))
+        self._outbox.append(Send(session.peer, message, lazily))
         return True
 
     def join(self, peer: Peer, join: Join) -> None:

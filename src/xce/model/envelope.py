@@ -16,7 +16,8 @@ class Format(NamedTuple):
 
     def wrap(self, body: bytes, version: int = 0) -> bytes:
         """An older `version` is for what older builds must still read."""
-        self.check_version(version, "The cluster")
+        if version:
+            self.check_version(version, "The cluster")
         return _HEADER.pack(self.magic, version or self.version, zlib.crc32(body)) + body
 
     def unwrap(self, data: bytes, source: str) -> memoryview:

@@ -48,7 +48,10 @@ class Allocation(Struct, array_like=True, frozen=True, gc=False):
         return [share.host for share in self.shares]
 
     def share_on(self, host: str) -> Share:
-        return next(share for share in self.shares if share.host == host)
+        for share in self.shares:
+            if share.host == host:
+                return share
+        raise KeyError(host)
 
 
 def lacking(need: Mapping[str, int], capacity: Mapping[str, int], used: Mapping[str, int]) -> str | None:

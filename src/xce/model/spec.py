@@ -1,8 +1,8 @@
 """What a job asks for, and what it runs."""
 
 import hashlib
-import os
 import re
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -143,15 +143,23 @@ _PATTERN = re.compile(rb"%([0-9]{0,2})([jaexuN%])")
 
 def expand_path(pattern: bytes, spec: JobSpec, job: int, index: int, host: str = "%N") -> bytes:
     """`host` is the first, once there is one."""
-
-    def value(match: re.Match[bytes]) -> bytes:
-        width, letter = match[1], match[2].decode()
+    path, fields = _split_pattern(pattern)
+    for width, letter, text in fields:
         if letter in "jae":
-            number = {"j": job, "a": index, "e": element_id(job, None if spec.array is None else index)}[letter]
-            return b"%0*d" % (int(width or 0), number)
-        return {"x": spec.name.replace("\0", ""), "u": spec.user, "N": host, "%": "%"}[letter].encode()
+            number = (
+                job if letter == "j" else index if letter == "a" else element_id(job, index if spec.array else None)
+            )
+            path += b"%0*d%s" % (width, number, text)
+        else:
+            path += {"x": spec.name.replace("\0", ""), "u": spec.user, "N": host, "%": "%"}[letter].encode() + text
+    return path if path[:1] == b"/" else b"%s/%s" % (spec.cwd.removesuffix(b"/"), path)
 
-    return os.path.join(spec.cwd, _PATTERN.sub(value, pattern))
+
+@lru_cache(maxsize=256)
+def _split_pattern(pattern: bytes) -> tuple[bytes, list[tuple[int, str, bytes]]]:
+    """The text before the first field, and each field's width, letter and following text."""
+    head, *rest = _PATTERN.split(pattern)
+    return head, [(int(rest[at] or 0), rest[at + 1].decode(), rest[at + 2]) for at in range(0, len(rest), 3)]
 
 
 def output_paths(spec: JobSpec, job: int, index: int, host: str = "%N") -> tuple[bytes, bytes]:

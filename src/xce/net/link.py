@@ -15,6 +15,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 UNSENT_BYTES = 2 * limits.FRAME_BYTES  # a peer that falls this far behind is dropped
+LAZY_FOR = 0.1  # seconds. Waking a peer costs far more than a message does.
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 2, socket.TCP_KEEPCNT: 5}
 
 
@@ -34,6 +35,7 @@ class Link(Generic[T]):
         self._frames = FrameDecoder(largest_frame)
         self._received: deque[T] = deque()
         self._unsent: list[bytes] = []
+        self._flush_soon = self._flush_later = False
 
     def recoded(self, decode: Callable[[bytearray], U], encode: Callable[[Any], bytes]) -> "Link[U]":
         """The same connection in another encoding. The peer must be waiting, so that nothing is half read."""
@@ -69,16 +71,27 @@ class Link(Generic[T]):
             except msgspec.DecodeError as error:
                 raise ProtocolError(f"a message cannot be read: {error}") from None
 
-    def send(self, message: object) -> None:
-        """What is sent in one turn of the event loop goes out in one write."""
-        if not self._unsent:
-            asyncio.get_running_loop().call_soon(self.flush)
+    def send(self, message: object, *, lazily: bool = False) -> None:
+        """What is sent in one turn of the event loop goes out in one write. What is lazy waits a little for more."""
         self._unsent.append(frame(self._encode(message)))
+        if lazily and not self._flush_later:
+            self._flush_later = True
+            asyncio.get_running_loop().call_later(LAZY_FOR, self._flush_the_lazy)
+        elif not (lazily or self._flush_soon):
+            self._flush_soon = True
+            asyncio.get_running_loop().call_soon(self.flush)
+
+    def _flush_the_lazy(self) -> None:
+        self._flush_later = False
+        self.flush()
 
     def flush(self) -> None:
+        self._flush_soon = False
+        if not self._unsent:
+            return
         data, transport = b"".join(self._unsent), self.writer.transport
         self._unsent.clear()
-        if not data or transport.is_closing():
+        if transport.is_closing():
             return
         if transport.get_write_buffer_size() > UNSENT_BYTES:
             transport.abort()

@@ -3,8 +3,7 @@
 import os
 import pwd
 import resource
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
 from xce.model.limits import CARRIED_LIMITS
@@ -40,18 +39,32 @@ def become(account: Account) -> None:
     os.setuid(account.uid)
 
 
-@contextmanager
-def limited_by(limits: dict[str, int]) -> Iterator[None]:
+class limited_by:
     """Sets the submitter's soft limits, as far as our hard limits allow, for a child to inherit."""
-    with ExitStack() as undo:
-        for name in limits.keys() & _CARRIED_LIMITS.keys():
-            kind, wanted = _CARRIED_LIMITS[name], limits[name]
-            soft, hard = resource.getrlimit(kind)
+
+    def __init__(self, limits: dict[str, int]) -> None:
+        self._changes = _changes(tuple(limits.items()))
+
+    def __enter__(self) -> None:
+        for kind, wanted, _ in self._changes:
+            resource.setrlimit(kind, wanted)
+
+    def __exit__(self, *_exception: object) -> None:
+        for kind, _, ours in self._changes:
+            resource.setrlimit(kind, ours)
+
+
+@lru_cache(maxsize=1)
+def _changes(limits: tuple[tuple[str, int], ...]) -> list[tuple[int, tuple[int, int], tuple[int, int]]]:
+    """Each limit that differs, as wanted and as it is. Between jobs, a launcher's own are always the same."""
+    changes = []
+    for name, wanted in limits:
+        if name in _CARRIED_LIMITS:
+            soft, hard = resource.getrlimit(kind := _CARRIED_LIMITS[name])
             if wanted < 0 or 0 <= hard < wanted:
                 wanted = hard
             elif name == "nofile":
-                wanted = max(wanted, _FEWEST_FILES)  # or the launch would fail as if the host were at fault
+                wanted = min(max(wanted, _FEWEST_FILES), hard)  # or the launch would fail as if the host were at fault
             if wanted != soft:
-                resource.setrlimit(kind, (wanted, hard))
-                undo.callback(resource.setrlimit, kind, (soft, hard))
-        yield
+                changes.append((kind, (wanted, hard), (soft, hard)))
+    return changes

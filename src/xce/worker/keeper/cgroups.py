@@ -100,10 +100,11 @@ def _may_make_children(folder: Path) -> bool:
     return os.access(folder / "cgroup.procs", os.W_OK)
 
 
-def plan(parents: Parents, name: str, *, limited: bool, anothers: bool) -> tuple[str, ...]:
-    """The folders of one job's cgroups."""
+@cache
+def parents_for(parents: Parents, *, limited: bool, anothers: bool) -> tuple[str, ...]:
+    """Those below which one job gets a cgroup."""
     wanted = (parents.tracking, parents.cpu if anothers else None, parents.memory if limited else None)
-    return tuple(f"{parent}/{name}" for parent in dict.fromkeys(wanted) if parent)
+    return tuple(filter(None, dict.fromkeys(wanted)))
 
 
 def _write(path: str, value: int) -> None:

@@ -146,8 +146,14 @@ class Keeper:
         """The running attempts that are past their prolog, and not yet in their epilog."""
         return self._watches.keys()
 
-    def drain(self) -> list[Action]:
-        self._flush_news()
+    @property
+    def awaits_more_news(self) -> bool:
+        """It has news, and more jobs than that have only just begun."""
+        return 0 < len(self._news) < sum(not watch.announced for watch in self._watches.values())
+
+    def drain(self, *, with_news: bool = True) -> list[Action]:
+        if with_news:
+            self._flush_news()
         actions, self._outbox = self._outbox, []
         return actions
 

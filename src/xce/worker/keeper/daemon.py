@@ -28,6 +28,7 @@ from xce.worker.keeper.spool import Spool
 log = logging.getLogger(__name__)
 
 TICK = 0.05
+GATHER_FOR = 0.01  # at most. Short jobs report together, since a report costs each daemon a turn, and two syncs.
 SAMPLE_EVERY, SAMPLE_LIMITED_EVERY = 1.0, 0.2
 CHORES_EVERY = 0.5
 FIRST_WORKER_WITHIN = 5
@@ -59,6 +60,7 @@ class KeeperDaemon:
         self._retiring = False
         self._next_tick = self._next_sample = self._next_chores = 0.0
         self._awaiting_acknowledgement: set[Attempt] = set()
+        self._gather_until: float | None = None
 
     def run(self) -> None:
         self._jobs.inherit()
@@ -69,7 +71,7 @@ class KeeperDaemon:
         self._listener.listen()
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         while self._is_needed():
-            for key, _ in self._selector.select(TICK if self._core.ledger.running else CHORES_EVERY):
+            for key, _ in self._selector.select(self._patience()):
                 if self._selector.get_map().get(key.fd) is key:  # or an earlier event has closed it
                     key.data()
             if time.monotonic() >= self._next_tick:
@@ -78,6 +80,19 @@ class KeeperDaemon:
         remove_files(self._folder.socket)
         self._spool.sync()
         self._jobs.close()
+
+    def _patience(self) -> float:
+        if self._gather_until is not None:
+            return self._gather_until - time.monotonic()
+        return TICK if self._core.ledger.running else CHORES_EVERY
+
+    def _is_gathering(self) -> bool:
+        if self._core.awaits_more_news:
+            self._gather_until = self._gather_until or time.monotonic() + GATHER_FOR
+            if time.monotonic() < self._gather_until:
+                return True
+        self._gather_until = None
+        return False
 
     def _is_needed(self) -> bool:
         in_use = self._worker or self._core.ledger.running or time.monotonic() < self._stay_until
@@ -111,7 +126,7 @@ class KeeperDaemon:
             self._spool.maintain(self._core.ledger, seconds(self._core.config.worker_resync_window))
 
     def _carry_out(self) -> None:
-        while actions := self._core.drain():
+        while actions := self._core.drain(with_news=not self._is_gathering()):
             launches: list[Launch] = []
             signals: list[core.Kill | core.Freeze] = []
             site_actions: list[core.SiteAction] = []

@@ -40,13 +40,14 @@ def drop_inherited(variables: dict[bytes, bytes]) -> None:
 
 def attempt_variables(attempt: Attempt, spec: JobSpec, allocation: Allocation, host: str) -> dict[bytes, bytes]:
     """None is a text of the owner's choosing, so a prolog gets them too."""
+    gpus = allocation.share_on(host).devices.get(GPUS, ())
     variables = {
         b"XCE_JOB_ID": b"%d" % attempt.job,
         b"XCE_ATTEMPT": b"%d" % attempt.number,
         b"XCE_CPUS": b"%d" % spec.needs.get(SLOTS, 1),
         b"XCE_HOST": host.encode(),
         b"XCE_HOSTS": " ".join(allocation.hosts).encode(),
-        b"CUDA_VISIBLE_DEVICES": ",".join(allocation.share_on(host).devices.get(GPUS, ())).encode(),
+        b"CUDA_VISIBLE_DEVICES": ",".join(gpus).encode(),
     }
     if spec.array is not None:
         variables[b"XCE_ARRAY_INDEX"] = b"%d" % attempt.index
@@ -63,9 +64,10 @@ def default_variables(launch: Launch) -> dict[bytes, bytes]:
 def imposed_variables(launch: Launch, command: Command, folder: Folder, host: str) -> dict[bytes, bytes]:
     spec, attempt, allocation = launch.spec, launch.attempt, launch.allocation
     variables = attempt_variables(attempt, spec, allocation, host)
-    variables[b"XCE_HOSTFILE"] = host_file = os.fsencode(folder.host_file(attempt))
     if len(allocation.shares) > 1:
-        variables |= dict.fromkeys(_MPI_HOST_FILE, host_file) | _MPI
+        variables |= dict.fromkeys((b"XCE_HOSTFILE", *_MPI_HOST_FILE), os.fsencode(folder.host_file(attempt))) | _MPI
+    else:
+        variables[b"XCE_HOSTFILE"] = os.fsencode(folder.common_host_file(allocation.shares[0].amounts.get(SLOTS, 1)))
     if spec.placing and allocation.alternative:
         chosen = spec.placing.alternatives[allocation.alternative - 1]
         variables[b"XCE_ALTERNATIVE"] = ",".join(name for name, _ in chosen.needs + chosen.shared).encode()

@@ -26,6 +26,10 @@ class Folder:
     def host_file(self, attempt: Attempt) -> str:
         return f"{self.scripts}/{attempt}.hosts"
 
+    def common_host_file(self, slots: int) -> str:
+        """For every job that has so many slots here, and no other host. A file for each would slow short jobs."""
+        return f"{self.scripts}/{slots}.hosts"
+
     def slot_file(self, attempt: Attempt) -> str:
         return f"{self.scripts}/{attempt}.slots"
 

@@ -95,10 +95,9 @@ class Jobs:
                 self._selector.register(forked.channel, selectors.EVENT_READ, partial(self._hear, forked))
                 self._pool.give_back(forked)
             handle = self._pool.idle[-1]
-            groups = cgroups.plan(
-                self._cgroups, f"{self._cgroup_prefix}{attempt}", limited=limited, anothers=is_anothers(launch.spec)
-            )
-            note = Note(attempt, self._boot_id, handle.identity, groups, os.fstat(handle.note_descriptor).st_ino)
+            parents = cgroups.parents_for(self._cgroups, limited=limited, anothers=is_anothers(launch.spec))
+            groups = tuple([f"{parent}/{self._cgroup_prefix}{attempt}" for parent in parents])
+            note = Note(attempt, self._boot_id, handle.identity, groups, handle.note_inode)
             write_note(handle.note_descriptor, note)
         except OSError as error:
             self.refuse(attempt, f"cannot start a launcher: {error.strerror}")

@@ -26,7 +26,7 @@ from xce.worker.keeper.core import Exit
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Note, Stage, write_note
 from xce.worker.keeper.placeholder import Interactive, spawn_placeholder, spawn_server
-from xce.worker.keeper.program import LaunchFailed, Program, Starter, script_path, step, unpack_command, wants_slot_file
+from xce.worker.keeper.program import LaunchFailed, Program, Starter, leaves_files, script_path, step, unpack_command
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,9 @@ class Launcher:
         order, self._open_to = self._open_to, None
         if order is not None and not (order.note.server and procs.is_alive(order.note.server)):
             try:
-                order.note.server = _identity(spawn_server(order.launch, self._folder, self._host, order.note.cgroups))
+                order.note.server = procs.identify(
+                    spawn_server(order.launch, self._folder, self._host, order.note.cgroups)
+                )
             except LaunchFailed as failure:
                 log.warning("attempt %s can take no launch: %s", order.note.attempt, failure)
             self._advance(order.note, Stage.RUNNING, tell=True)
@@ -92,34 +94,31 @@ class Launcher:
 
     def _advance(self, note: Note, stage: Stage, *, tell: bool) -> None:
         note.stage = stage
-        write_note(self._note_descriptor, note)
+        packed = write_note(self._note_descriptor, note)
         if tell:
             try:
-                self._channel.sendall(frame(msgpack.encode(note)))
+                self._channel.sendall(frame(packed))
             except ConnectionError:
                 log.info("the keeper is gone, so attempt %s is left in a note", note.attempt)
 
     def _run(self, order: Order) -> None:
         note = order.note
-        note.has_slot_file = wants_slot_file(unpack_command(order.launch.command))
         try:
             pid, readiness = self._spawn(order)
         except LaunchFailed as failure:
             note.exit = Exit(time.monotonic(), problem=f"on {self._host}, {failure}", host_fault=failure.host_fault)
         else:
             note.exit = self._watch(order, pid, readiness)
-        tidy_up(note, self._folder)
+        if note.cgroups or note.server or leaves_files(order.launch):
+            tidy_up(note, self._folder)
         self._advance(note, Stage.OVER, tell=True)
 
     def _spawn(self, order: Order) -> tuple[int, int | None]:
         """The job's pid, and the pipe that its starter must close in time, if it must."""
         note = order.note
         with ExitStack() as cleanup:
-            cleanup.callback(cgroups.leave, note.cgroups)
-            with step("make", "a cgroup", ours=True):
-                cgroups.enter(note.cgroups)
-                if account.is_anothers(order.launch.spec):
-                    cgroups.limit_cpus(note.cgroups, order.launch.spec.needs[SLOTS])
+            if note.cgroups:
+                _enter_cgroups(order, cleanup)
             if order.launch.placeholder:
                 self._advance(note, Stage.SPAWNING, tell=False)
                 return spawn_placeholder(order.launch, self._folder, self._host), None
@@ -132,8 +131,10 @@ class Launcher:
             streams = program.open_console()
             pid, readiness = _spawn_program(program, order.starter, cleanup)
             try:
-                interactive = Interactive(_identity(pid), streams)
-                note.server = _identity(spawn_server(order.launch, self._folder, self._host, interactive=interactive))
+                interactive = Interactive(procs.identify(pid), streams)
+                note.server = procs.identify(
+                    spawn_server(order.launch, self._folder, self._host, interactive=interactive)
+                )
             except LaunchFailed as failure:
                 log.warning("attempt %s is killed, because it has no console: %s", note.attempt, failure)
                 os.kill(pid, signal.SIGKILL)
@@ -141,7 +142,7 @@ class Launcher:
 
     def _watch(self, order: Order, pid: int, readiness: int | None) -> Exit:
         note = order.note
-        note.main = _identity(pid)
+        note.main = procs.identify(pid)
         if order.launch.placeholder:
             note.server = note.main
         # A job cannot be suspended until it is RUNNING, so its starter's time is all its own.
@@ -193,9 +194,12 @@ class Launcher:
             os.waitpid(pid, 0)
 
 
-def _identity(child: int) -> procs.Identity | None:
-    process = procs.look_up(child)
-    return process.identity if process else None
+def _enter_cgroups(order: Order, cleanup: ExitStack) -> None:
+    cleanup.callback(cgroups.leave, order.note.cgroups)
+    with step("make", "a cgroup", ours=True):
+        cgroups.enter(order.note.cgroups)
+        if account.is_anothers(order.launch.spec):
+            cgroups.limit_cpus(order.note.cgroups, order.launch.spec.needs[SLOTS])
 
 
 def _spawn_program(program: Program, starter: Starter | None, cleanup: ExitStack) -> tuple[int, int | None]:
@@ -227,8 +231,7 @@ def tidy_up(note: Note, folder: Folder) -> None:
     try:
         attempt = note.attempt
         remove_files(script_path(folder, attempt), folder.host_file(attempt), folder.task_socket(attempt))
-        if note.has_slot_file:
-            remove_files(folder.slot_file(attempt))
+        remove_files(folder.slot_file(attempt))
         cgroups.remove(note.cgroups)
     except OSError as error:
         log.warning("attempt %s left something behind: %s", note.attempt, error)

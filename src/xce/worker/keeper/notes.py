@@ -38,11 +38,13 @@ class Note(Struct, array_like=True, gc=False):
     exit: Exit | None = None
     server: Identity | None = None  # the process that takes launches
     spared_until: float = 0  # its post command has begun, and has this long even if the job is being stopped
-    has_slot_file: bool = False
 
 
-def write_note(descriptor: int, note: Note) -> None:
-    os.pwrite(descriptor, frame(NOTE.wrap(msgpack.encode(note))), 0)
+def write_note(descriptor: int, note: Note) -> bytes:
+    """Returns it packed."""
+    packed = msgpack.encode(note)
+    os.pwrite(descriptor, frame(NOTE.wrap(packed)), 0)
+    return packed
 
 
 def read_note(path: str) -> Note | None:

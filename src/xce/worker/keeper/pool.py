@@ -28,6 +28,7 @@ class Handle:
     channel: socket.socket
     note_path: str
     note_descriptor: int
+    note_inode: int
     frames: FrameDecoder = field(default_factory=FrameDecoder)
     idle_since: float = 0
 
@@ -71,8 +72,7 @@ class Pool:
             os.close(descriptor)
             remove_files(path)
             raise
-        process = procs.look_up(pid)
-        return Handle((pid, process.started if process else 0), ours, path, descriptor)
+        return Handle(procs.identify(pid) or (pid, 0), ours, path, descriptor, os.fstat(descriptor).st_ino)
 
     def _become_launcher(self, channel: socket.socket, note_descriptor: int) -> None:
         try:

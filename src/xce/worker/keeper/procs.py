@@ -53,14 +53,25 @@ def close_all_but(*descriptors: int) -> None:
         os.closerange(kept + 1, following)
 
 
-def look_up(pid: int) -> Process | None:
+def _read_stat(pid: int) -> bytes:
     try:
         descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
-            head, _, tail = os.read(descriptor, 2048).rpartition(b")")
+            return os.read(descriptor, 2048)
         finally:
             os.close(descriptor)
     except _GONE:
+        return b""
+
+
+def identify(pid: int) -> Identity | None:
+    stat = _read_stat(pid)
+    return (pid, int(stat.rpartition(b")")[2].split(None, 20)[19])) if stat else None
+
+
+def look_up(pid: int) -> Process | None:
+    head, _, tail = _read_stat(pid).rpartition(b")")
+    if not tail:
         return None
     fields, name = tail.split(), head.partition(b"(")[2]
     cpu_ms = sum(map(int, fields[11:15])) * 1000 // _TICKS_PER_SECOND

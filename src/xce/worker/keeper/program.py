@@ -7,13 +7,14 @@ import shlex
 import shutil
 import signal
 import termios
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from msgspec import msgpack
 
+from xce.home import write_durably
 from xce.model.attempt import Attempt
 from xce.model.execution import Execution
 from xce.model.resources import SLOTS
@@ -47,16 +48,20 @@ class LaunchFailed(Exception):
         self.host_fault = host_fault
 
 
-@contextmanager
-def step(doing: str, path: bytes | str, *, ours: bool = False) -> Iterator[None]:
+class step:
     """Trouble with the job's own paths is the job's fault. Otherwise one user's full disk could close every host."""
-    try:
-        yield
-    except OSError as error:
-        shown = os.fsencode(path).decode(errors="backslashreplace")
-        raise LaunchFailed(
-            f"cannot {doing} {shown}: {error.strerror}", host_fault=ours or error.errno in _HOST_ERRORS
-        ) from None
+
+    def __init__(self, doing: str, path: bytes | str, *, ours: bool = False) -> None:
+        self._doing, self._path, self._ours = doing, path, ours
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, OSError):
+            shown = os.fsencode(self._path).decode(errors="backslashreplace")
+            problem = f"cannot {self._doing} {shown}: {error.strerror}"
+            raise LaunchFailed(problem, host_fault=self._ours or error.errno in _HOST_ERRORS) from None
 
 
 @lru_cache(maxsize=1)
@@ -115,8 +120,9 @@ class Program:
     def _prepare(self, argv: list[bytes]) -> None:
         self._argv, self._path = argv, argv[0]
         self._forks = bool(self._owner or self._on_terminal or self._groups)
-        for path, append in zip(self._outputs, self._appends, strict=True):
-            if not os.path.isabs(path):
+        for stream, path in enumerate(self._outputs):
+            if not path.startswith(b"/"):
+                append = self._appends[stream]
                 self._opened[path] = _open_ours(self._launch, path, self._folder, self._owner, self._cleanup, append)
         if not self._forks:
             self._open_its_paths()
@@ -146,13 +152,12 @@ class Program:
 
     def _open_its_paths(self) -> None:
         launch, cleanup = self._launch, self._cleanup
-        cleanup.callback(os.umask, os.umask(launch.spec.umask))
         with step("enter the folder", launch.spec.cwd):
             os.chdir(launch.spec.cwd)
-        cleanup.callback(os.chdir, "/")
-        for path, append in zip(self._outputs, self._appends, strict=True):
+        cleanup.callback(_come_back, os.umask(launch.spec.umask))
+        for stream, path in enumerate(self._outputs):
             if path not in self._opened:
-                self._opened[path] = _open_output(launch, path, cleanup, append)
+                self._opened[path] = _open_output(launch, path, cleanup, self._appends[stream])
         if self._input and not self._on_terminal:
             path = expand_path(
                 self._input, launch.spec, launch.attempt.job, launch.attempt.index, launch.allocation.host
@@ -182,15 +187,15 @@ class Program:
                 return execute(_SHELL, [_SHELL, self._path, *self._argv[1:]])  # no #! line: as a shell would
 
     def _redirections(self) -> list[tuple[int, int]]:
-        sources = {1: self._opened[self._outputs[0]], 2: self._opened[self._outputs[1]]} | self._streams
-        return [(sources[stream], stream) for stream in sorted(sources)]
+        """Pairs of stream and source."""
+        return sorted({1: self._opened[self._outputs[0]], 2: self._opened[self._outputs[1]], **self._streams}.items())
 
     def _spawn(self, path: bytes, argv: list[bytes]) -> int:
         return os.posix_spawn(
             path,
             argv,
             self._environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, source, stream) for source, stream in self._redirections()],
+            file_actions=[(os.POSIX_SPAWN_DUP2, source, stream) for stream, source in self._redirections()],
             setsid=True,
             setsigdef=_IGNORED_HERE,
             setsigmask=(),
@@ -224,7 +229,7 @@ class Program:
                 with step("become", self._launch.spec.user):
                     account.become(self._owner)
             self._open_its_paths()
-            for source, stream in self._redirections():
+            for stream, source in self._redirections():
                 os.set_inheritable(os.dup2(source, stream), True)
             if self._on_terminal:
                 take_terminal()
@@ -233,6 +238,11 @@ class Program:
             os.write(failures, str(failure).encode())
         finally:
             os._exit(127)
+
+
+def _come_back(umask: int) -> None:
+    os.umask(umask)
+    os.chdir("/")
 
 
 def find_owner(spec: JobSpec) -> Account | None:
@@ -253,9 +263,18 @@ def wants_slot_file(command: Command) -> bool:
     return command.execution is not None and any("{slot_file}" in each for each in command.execution.variables.values())
 
 
+def leaves_files(launch: Launch) -> bool:
+    command = unpack_command(launch.command)
+    return len(launch.allocation.shares) > 1 or command.script is not None or command.execution is not None
+
+
 def write_host_files(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> None:
     slots = [(share.host, share.amounts.get(SLOTS, 1)) for share in launch.allocation.shares]
-    _write_for(owner, folder.host_file(launch.attempt), (f"{host} slots={count}\n" for host, count in slots))
+    if len(slots) > 1:
+        _write_for(owner, folder.host_file(launch.attempt), (f"{host} slots={count}\n" for host, count in slots))
+    elif not os.access(path := folder.common_host_file(slots[0][1]), os.F_OK):
+        with step("write", path, ours=True):
+            write_durably(path, "{} slots={}\n".format(*slots[0]).encode(), 0o444)
     if wants_slot_file(command):
         _write_for(owner, folder.slot_file(launch.attempt), (f"{host}\n" * count for host, count in slots))
 
@@ -299,13 +318,15 @@ def _open_ours(
     return descriptor
 
 
+def _is_shared(path: bytes, launch: Launch) -> bool:
+    spec, attempt = launch.spec, launch.attempt
+    return path in output_paths(spec, attempt.job, attempt.index + 1, launch.allocation.host)
+
+
 def _open_output(launch: Launch, path: bytes, cleanup: ExitStack, append: bool, *, ours: bool = False) -> int:
     spec, attempt = launch.spec, launch.attempt
     # A rerun appends, and so do elements that share one file.
-    shared = spec.array is not None and path in output_paths(
-        spec, attempt.job, attempt.index + 1, launch.allocation.host
-    )
-    keep = append or shared or attempt.number > 1
+    keep = append or attempt.number > 1 or (spec.array is not None and _is_shared(path, launch))
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if keep else os.O_TRUNC)
     with step("write", path, ours=ours):
         try:
