@@ -23,7 +23,7 @@ from xce.model.facts import Configured, Entry, encode_entry
 from xce.model.host import Contact
 from xce.model.resources import MEMORY, SLOTS
 from xce.protocol import daemons
-from xce.state import snapshot
+from xce.state import jobs, snapshot
 
 TIME_TO_RECOVER = 40
 TIME_TO_DRAIN = 400
@@ -154,6 +154,7 @@ def simulate(seed):
         patch.object(daemons, "PAGE", world.rng.choice((1, 2, daemons.PAGE))),
         patch.object(pipeline, "BATCH_WEIGHT", world.rng.choice((2, pipeline.BATCH_WEIGHT, pipeline.BATCH_WEIGHT))),
         patch.object(feed, "TAIL_WEIGHT", world.rng.choice((10, feed.TAIL_WEIGHT))),
+        patch.object(jobs, "UNPACKED", (0, 2, jobs.UNPACKED)[seed % 3]),
     ):
         try:
             Cluster(world).run()

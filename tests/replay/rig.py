@@ -40,7 +40,7 @@ class Live:
         self.archive = Archive(folder)
         self._events, self._position, self._jobs, self._joins = [], 0, 0, 0
         self._hosts = {}
-        self._start(State(config=Config(**settings)))
+        self._start(State(config=Config(**settings), is_mirror=True))
         for name, slots in ({"h1": 2} if hosts is None else hosts).items():
             self.join(name, slots)
 

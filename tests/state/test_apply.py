@@ -2,6 +2,7 @@ from collections import Counter
 from copy import deepcopy
 from random import Random
 from typing import get_args
+from unittest.mock import patch
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from xce.model.conditions import Known, Timer, leaves, walk
 from xce.model.facts import Entry, decode_entry, encode_entry, without_blobs
 from xce.model.job import all_elements
 from xce.protocol.daemons import Update
-from xce.state import effects, snapshot, verdicts
+from xce.state import effects, jobs, snapshot, verdicts, views
 from xce.state.apply import apply, apply_entry
 from xce.state.cluster import State
 
@@ -45,10 +46,13 @@ def test_the_live_state_a_replayed_log_and_a_snapshot_with_its_tail_are_equal(se
             saved, for_mirror = snapshot.encode(live), snapshot.encode(live, for_mirror=True)
     log = [encode_entry(entry) for entry in entries]  # only now, so that a fact which the state went on to change shows
 
-    for state in State(), snapshot.decode(saved, "the snapshot"):
-        start = state.position
-        assert [repr(apply_entry(state, decode_entry(data, "the log"))) for data in log[start:]] == happened[start:]
-        assert state == live
+    with patch.object(jobs, "UNPACKED", seed % 3):  # the live state has packed nothing
+        for state in State(), snapshot.decode(saved, "the snapshot"):
+            start = state.position
+            assert [repr(apply_entry(state, decode_entry(data, "the log"))) for data in log[start:]] == happened[start:]
+            assert views.queues(state, 0) == views.queues(live, 0)
+            assert snapshot.encode(state) == snapshot.encode(live)
+            assert state == live
 
     mirror = snapshot.decode(for_mirror, "the feed")
     for data in log[cut:]:

@@ -49,7 +49,7 @@ def check(cluster, request, folder):
 def commit(cluster, fact):
     cluster.controller.request(fact)
     cluster.settle()
-    return cluster.state.jobs[cluster.state.answers[fact.key].results[0].job]
+    return cluster.state.jobs[cluster.state.answers.get(fact.key).results[0].job]
 
 
 def dependant(want, job, index=None):

@@ -55,8 +55,8 @@ async def _running(primary: Primary) -> list[Stint]:
 
 async def _period(primary: Primary, since: int, until: int) -> Period:
     state, edges = primary.state, list[int]()
-    async for jobs in _in_turns(state.jobs.values()):
-        if within := [job.id for job in jobs if since <= job.submitted_at < until]:
+    async for numbers in _in_turns(state.jobs):
+        if within := [job.id for job in state.jobs.glance(numbers) if since <= job.submitted_at < until]:
             edges += min(within), max(within)
     edges += await primary.history.first_and_last_job(since, until)
     submitted = IndexSet.of_ranges([(min(edges), max(edges) + 1)] if edges else []) - state.skipped_jobs

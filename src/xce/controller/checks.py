@@ -86,9 +86,12 @@ class Records:
             raise BadInput(f"There is no job {number}. `xce jobs --all` lists them.", "no_such_job", number)
         return job
 
-    def recent(self, user: str, but: JobSpec | None) -> Iterator[Job]:
+    def recent(self, user: str, but: JobSpec | None, expression: requests.Expression) -> Iterator[Job]:
+        """Among them are all that the expression's names may mean."""
+        names = [each.name for each in dependencies.mentions(expression) if each.name is not None]
+        in_memory = self.state.jobs.glance(mentioning=names)
         since = self.now - dependencies.NAMES_REACH_BACK_MS
-        for job in chain(self.state.jobs.values(), self.recalled.values()):
+        for job in chain(in_memory, self.recalled.values()):
             if job.spec.user == user and (job.ended_at is None or job.ended_at >= since) and job.spec is not but:
                 yield job
 
@@ -274,7 +277,9 @@ def _in_first_queue(
 
 def _moved(state: State, job: Job, spec: JobSpec, *, top: bool) -> JobSpec:
     """Just ahead of its owner's first waiting job in the queue, or just behind their last. So it gains them nothing."""
-    waiting = (each for each in state.jobs.values() if (each.pending or each.held) and each is not job)
+    waiting = (
+        each for each in state.jobs.glance(mentioning=[spec.user]) if (each.pending or each.held) and each is not job
+    )
     places = [
         (-each.spec.priority, *(each.spec.extras.turn or (each.id, 0)))
         for each in waiting
@@ -340,7 +345,9 @@ def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs
         changes |= _elements(state, base, options, blobs)
     spec = _with_rare(records, amounts.with_amounts(state, structs.replace(base, **changes), options), options)
     if expression := dependencies.of_options(options):
-        resolver = dependencies.Resolver(records.find, records.recent(records.asker or base.user, base), spec)
+        resolver = dependencies.Resolver(
+            records.find, records.recent(records.asker or base.user, base, expression), spec
+        )
         spec = structs.replace(spec, after=resolver.resolve(expression))
 
     if not spec.queue:

@@ -48,6 +48,7 @@ KEEP_ENDED_JOBS_MS = 30_000  # in memory; the history keeps them for good
 KEEP_REQUEST_KEYS_MS = 15 * 60_000  # far longer than a command retries
 PURGE_EVERY_MS = 5000
 PURGE_AT_ONCE = 20_000
+PURGE_KEYS_AT_ONCE_MS = 60_000
 
 UserFact = (
     Submitted
@@ -161,14 +162,13 @@ class Controller:
 
     def _purge(self, wall: int) -> None:
         state = self.state
-        ended = (number for number in state.ended_jobs if number not in state.skipped_jobs)
-        old = (number for number in ended if (state.jobs[number].ended_at or 0) <= wall - KEEP_ENDED_JOBS_MS)
-        jobs = tuple(sorted(islice(old, PURGE_AT_ONCE)))
+        old = (number for number, at in state.ended_jobs.items() if at <= wall - KEEP_ENDED_JOBS_MS)
+        jobs = tuple(sorted(islice((number for number in old if number not in state.skipped_jobs), PURGE_AT_ONCE)))
         # By the log's own clock too, so that a step of ours cannot forget a key that is still being retried.
         before = min(wall, state.now) - KEEP_REQUEST_KEYS_MS
-        oldest = next(iter(state.answers.values()), None)
-        if jobs or (oldest is not None and oldest.at < before):
-            self.pipeline.propose(Purged(jobs, before), once="purge")
+        oldest = before if state.answers.oldest is None else state.answers.oldest
+        if jobs or oldest < before:
+            self.pipeline.propose(Purged(jobs, min(before, oldest + PURGE_KEYS_AT_ONCE_MS)), once="purge")
             self._item_lists.clear()
 
     def next_entry(self, wall: int) -> Entry | None:

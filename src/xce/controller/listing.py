@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fnmatch import translate
 from itertools import chain
 
@@ -16,7 +16,7 @@ from xce.protocol import requests
 from xce.state import details, queues, views
 
 ROWS_PER_PAGE = 1000
-JOBS_PER_TURN = 5000  # of the event loop, when all must be looked at
+JOBS_PER_TURN = 2000  # of the event loop, when all must be looked at
 
 
 async def select(primary: Primary, request: requests.Select) -> list[int]:
@@ -24,13 +24,20 @@ async def select(primary: Primary, request: requests.Select) -> list[int]:
     if request.queue is not None and request.queue not in state.config.queues and not request.ended:
         raise BadInput(queues.no_such_queue(state, request.queue), "no_such_queue", request.queue)
     matches = _matcher(request)
-    jobs, found = list(state.jobs.values()), []
-    for start in range(0, len(jobs), JOBS_PER_TURN):
-        for job in filter(matches, jobs[start : start + JOBS_PER_TURN]):
+    numbers, found, clue = list(state.jobs), [], _clue(request)
+    for start in range(0, len(numbers), JOBS_PER_TURN):
+        for job in filter(matches, state.jobs.glance(numbers[start : start + JOBS_PER_TURN], clue)):
             if not request.states or state.elements_in(job, request.states):
                 found.append(job.id)
         await asyncio.sleep(0)
     return IndexSet.of(chain(found, await primary.history.select(request) if request.ended else ())).bounds
+
+
+def _clue(request: requests.Select) -> Sequence[str]:
+    """Texts of which every match has one."""
+    name = max(re.split("[*?]", request.name or ""), key=len)
+    text = name or request.project or request.user or request.queue
+    return [text] if text else request.names or request.users or request.queues
 
 
 def _glob(pattern: str) -> Callable[[str], object]:

@@ -26,7 +26,9 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-SNAPSHOT_AFTER_BYTES = 4 * MIB  # of log, or the last snapshot's size if that is more
+SNAPSHOT_AFTER_BYTES = 4 * MIB  # of log
+SNAPSHOT_REST = 20  # times as long as the last one took, unless the log outgrows that snapshot first
+SNAPSHOT_WORTH_SHRINKING = 20_000  # jobs and request keys
 HISTORY_EVERY = 0.25
 HISTORY_BACKLOG = 500_000  # events; past it nothing is committed until the history has caught up
 RETRY_EVERY = 0.2
@@ -176,19 +178,27 @@ class Primary:
                 archived = (await self._persist("history", self.history.flush)).position
 
     async def _snapshot_log(self) -> None:
+        """A restart should cost what the state holds now, and not what it once held."""
+        rested_at = most_held = 0.0
         while True:
             await asyncio.sleep(0.5)
-            if self.bytes_since_snapshot >= self._snapshot_after:
-                await self._persist("snapshot", self._save_snapshot)
+            held, logged = len(self.state.jobs) + self.state.answers.count, self.bytes_since_snapshot
+            most_held = max(most_held, held)
+            worthwhile = logged >= SNAPSHOT_AFTER_BYTES or most_held > 2 * held + SNAPSHOT_WORTH_SHRINKING
+            if logged >= self._snapshot_after or (worthwhile and time.monotonic() >= rested_at):
+                took = await self._persist("snapshot", self._save_snapshot)
+                rested_at, most_held = time.monotonic() + SNAPSHOT_REST * took, held
 
-    async def _save_snapshot(self) -> None:
-        covered = self.bytes_since_snapshot
+    async def _save_snapshot(self) -> float:
+        """Returns the seconds that it took."""
+        covered, began = self.bytes_since_snapshot, time.monotonic()
         position, data = await take_snapshot(self.state, for_mirror=False)
         await self.history.flush()
         await self._log.save_snapshot(position, data)
         self.bytes_since_snapshot -= covered
         self._snapshot_after = max(SNAPSHOT_AFTER_BYTES, len(data))
         log.info("saved a snapshot of %d bytes at entry %d", len(data), position)
+        return time.monotonic() - began
 
     async def _snapshot_mirrors(self) -> None:
         while await self._snapshot_wanted.wait():

@@ -155,7 +155,7 @@ class Service:
         return reply
 
     async def _await(self, records: Records, caller: Caller, request: requests.Await) -> object:
-        resolver = dependencies.Resolver(records.find, records.recent(caller.user, None), None)
+        resolver = dependencies.Resolver(records.find, records.recent(caller.user, None, request.depends), None)
         left = resolver.resolve(request.depends) or Known(True)
         jobs = {leaf.job: records.job(leaf.job) for leaf in leaves(left)}  # they may leave memory meanwhile
 

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _POLL, _POLL_REPLICATED = 0.05, 0.1
 _UNKNOWN = Progress(0, 0)
+_MANY_FACTS = 10
 _NEAR_THE_HEAD = 16  # a page of fewer entries. To chase a busy log to its very end would only load it more.
 
 
@@ -141,6 +142,8 @@ class Standby:
             if abreast:
                 self._history.add(self._state, happened)
                 self._archived = Progress.of(self._state)
+            if len(entry.facts) > _MANY_FACTS:
+                await asyncio.sleep(0)  # the lease may need renewing
 
     async def _flush(self) -> Progress:
         try:

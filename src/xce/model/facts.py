@@ -331,7 +331,7 @@ class Result(Struct, frozen=True, gc=False):
     cause: str | None = None  # the problem, in a word for programs
 
 
-class Answer(Struct, frozen=True, gc=False):
+class Answer(Struct, array_like=True, frozen=True, gc=False):
     at: int
     results: tuple[Result, ...] = ()
     refusal: str | None = None

@@ -31,7 +31,7 @@ class Dropped(Struct, array_like=True, gc=False):
     by: str | None = None  # who cancelled them
 
 
-class Job(Struct, array_like=True, gc=False):
+class Job(Struct, array_like=True, weakref=True):
     id: int
     spec: JobSpec
     submitted_at: int

@@ -1,7 +1,6 @@
 """The only way that state changes. It reads no clock, does no I/O, and raises nothing for a stale fact."""
 
 from collections.abc import Callable
-from itertools import takewhile
 from typing import Any
 
 from xce.model import facts
@@ -36,9 +35,9 @@ def apply_entry(state: State, entry: Entry) -> Effects:
 def apply(state: State, fact: Fact) -> Effects:
     out: Effects = []
     if isinstance(fact, Requested):
-        if fact.key not in state.answers:
-            state.answers[fact.key] = _REQUESTS[type(fact)](state, fact, out)
-        out.append(Answered(fact.key, state.answers[fact.key]))
+        if (answer := state.answers.get(fact.key)) is None:
+            state.answers.add(fact.key, answer := _REQUESTS[type(fact)](state, fact, out))
+        out.append(Answered(fact.key, answer))
     else:
         _EVENTS[type(fact)](state, fact, out)
     lifecycle.tell_dependants(state, out)
@@ -54,8 +53,7 @@ def _purged(state: State, fact: Purged, out: Effects) -> None:
         # A job with a skipped id stays: another host may yet bring more of its elements.
         if number in state.ended_jobs and number not in state.skipped_jobs:
             state.remove_job(state.jobs[number])
-    for key in list(takewhile(lambda key: state.answers[key].at < fact.requests_before, state.answers)):
-        del state.answers[key]
+    state.answers.forget(fact.requests_before)
     if state.config.fair_share:
         half_life = parse_duration(state.config.fair_share.half_life)
         for key in [

@@ -10,7 +10,6 @@ from xce.model.accounts import Accounts, post
 from xce.model.attempt import Attempt, Run, Standing
 from xce.model.conditions import Cue, leaves
 from xce.model.config import Config
-from xce.model.facts import Answer
 from xce.model.host import Contact, Host
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
@@ -19,6 +18,8 @@ from xce.model.outside_use import UNREPORTED, OutsideUse
 from xce.model.resources import Amounts, charge
 from xce.model.spec import Blobs
 from xce.model.tokens import Token
+from xce.state.answers import Answers
+from xce.state.jobs import Jobs
 
 
 @dataclass(slots=True)
@@ -37,7 +38,7 @@ class State:
     config: Config = field(default_factory=Config)
     closed_queues: set[str] = field(default_factory=set)
     paused_queues: set[str] = field(default_factory=set)
-    jobs: dict[int, Job] = field(default_factory=dict)
+    jobs: Jobs = field(default_factory=Jobs)
     hosts: dict[str, Host] = field(default_factory=dict)
     runs: dict[Attempt, Run] = field(default_factory=dict)
     invitations: dict[str, Invitation] = field(default_factory=dict)  # by the hash of their secret
@@ -49,15 +50,16 @@ class State:
     tokens: dict[str, Token] = field(default_factory=dict)  # by the hash of their secret
     elections: int = 0
     rejoin_rounds: int = 0
-    answers: dict[str, Answer] = field(default_factory=dict)
-    blobs: Blobs = field(default_factory=dict)  # empty in a mirror
+    answers: Answers = field(default_factory=Answers)
+    blobs: Blobs = field(default_factory=dict)
+    is_mirror: bool = False  # then it has no blobs
 
     # Indexes over the above. A snapshot leaves them out.
     host_used: dict[str, Amounts] = field(default_factory=dict)
     host_runs: dict[str, dict[Attempt, Run]] = field(default_factory=dict)
     shared_used: Amounts = field(default_factory=dict)
     dependants: dict[int, dict[Cue, set[int]]] = field(default_factory=dict)
-    ended_jobs: set[int] = field(default_factory=set)
+    ended_jobs: dict[int, int] = field(default_factory=dict)  # with the time
     blob_users: dict[str, int] = field(default_factory=dict)
     job_alarms: "SortedSet[tuple[int, int]]" = field(default_factory=SortedSet)
     run_alarms: "SortedSet[tuple[int, Attempt]]" = field(default_factory=SortedSet)
@@ -117,27 +119,27 @@ class State:
         return {name: self.outside_use.get(name, UNREPORTED) for name in self.config.probed}
 
     def add_job(self, job: Job, blobs: Blobs) -> None:
-        self.jobs[job.id] = job
+        self.jobs.add(job)
         self.use_blobs(job.spec.hashes, blobs)
         self.watch(job)
         if job.alarm:
             self.job_alarms.add((job.alarm, job.id))
         if job.ended_at is not None:
-            self.ended_jobs.add(job.id)
+            self.ended_jobs[job.id] = job.ended_at
 
     def remove_job(self, job: Job) -> None:
-        del self.jobs[job.id]
-        self.ended_jobs.discard(job.id)
+        self.jobs.remove(job)
+        self.ended_jobs.pop(job.id, None)
         self.release_blobs(job.spec.hashes)
 
     def use_blobs(self, hashes: Iterable[str], blobs: Blobs) -> None:
-        for name in hashes:
+        for name in () if self.is_mirror else hashes:
             self.blob_users[name] = self.blob_users.get(name, 0) + 1
-            if name in blobs:
-                self.blobs.setdefault(name, blobs[name])
+            if name in blobs and name not in self.blobs:
+                self.blobs[name] = bytes(memoryview(blobs[name]))  # without the spare room that an encoder leaves
 
     def release_blobs(self, hashes: Iterable[str]) -> None:
-        for name in hashes:
+        for name in () if self.is_mirror else hashes:
             self.blob_users[name] -= 1
             if not self.blob_users[name]:
                 del self.blob_users[name]

@@ -256,8 +256,7 @@ def _cues(state: State, event: JobEvent) -> list[conditions.Cue]:
 
 
 def _end_job(state: State, job: Job, out: Effects) -> None:
-    job.ended_at = state.now
-    state.ended_jobs.add(job.id)
+    job.ended_at = state.ended_jobs[job.id] = state.now
     if job.waiting_on is not None and not isinstance(job.waiting_on, Known):
         state.unwatch(job)
         paired = conditions.pairs(job.waiting_on)
@@ -271,4 +270,4 @@ def _end_job(state: State, job: Job, out: Effects) -> None:
 
 def reopen(state: State, job: Job) -> None:
     job.ended_at = None
-    state.ended_jobs.discard(job.id)
+    state.ended_jobs.pop(job.id, None)

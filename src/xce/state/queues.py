@@ -10,7 +10,7 @@ from xce.state.effects import ConfigChanged, Effects
 
 def configured(state: State, fact: Configured, out: Effects) -> Answer:
     removed = state.config.queues.keys() - fact.config.queues.keys()
-    for job in state.jobs.values() if removed else ():
+    for job in (job for name in sorted(removed) for job in state.jobs.glance(mentioning=[name])):
         if job.unended and job.spec.queue in removed:
             refusal = (
                 f"Queue '{job.spec.queue}' cannot be removed while it holds jobs, such as {job.id}. "

@@ -1,4 +1,9 @@
-"""The state as bytes."""
+"""The state as bytes. Jobs and blobs are in compressed pages, so a thread that decodes them never keeps the GIL."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
@@ -6,17 +11,20 @@ from xce.model import envelope, version
 from xce.model.accounts import Accounts
 from xce.model.attempt import Run
 from xce.model.config import Config
-from xce.model.facts import Answer
 from xce.model.host import Host
 from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.members import Invitation, Member
 from xce.model.outside_use import OutsideUse
-from xce.model.spec import Blobs
 from xce.model.tokens import Token
+from xce.state.answers import Answers
 from xce.state.cluster import State
 
 SNAPSHOT = envelope.Format(b"XCESNAP\0", version.FACTS, "a snapshot of XCE's state")
+
+T = TypeVar("T")
+
+_PER_PAGE = 500
 
 
 class Snapshot(Struct):
@@ -30,10 +38,10 @@ class Snapshot(Struct):
     closed_queues: list[str]
     paused_queues: list[str]
     hosts: list[Host]
-    jobs: list[Job]
+    jobs: list[bytes]
     runs: list[Run]
-    answers: dict[str, Answer]
-    blobs: Blobs
+    answers: Answers
+    blobs: list[bytes] | None  # None for a mirror
     invitations: dict[str, Invitation] = {}
     members: dict[str, Member] = {}
     tokens: dict[str, Token] = {}
@@ -46,6 +54,15 @@ class Snapshot(Struct):
     outside_use: dict[str, OutsideUse] = {}
     scheduler_since: int = 0
     retired_controllers: list[str] = []
+
+
+def _to_pages(items: Iterable[object]) -> list[bytes]:
+    rest = iter(items)
+    return [zlib.compress(msgpack.encode(page), 1) for page in iter(lambda: list(islice(rest, _PER_PAGE)), [])]
+
+
+def _from_pages(pages: list[bytes], kind: type[list[T]]) -> Iterator[T]:
+    return (item for page in pages for item in msgpack.decode(zlib.decompress(page), type=kind))
 
 
 def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
@@ -62,7 +79,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         closed_queues=sorted(state.closed_queues),
         paused_queues=sorted(state.paused_queues),
         hosts=list(state.hosts.values()),
-        jobs=list(state.jobs.values()),
+        jobs=_to_pages(state.jobs.encodable()),
         runs=list(state.runs.values()),
         answers=state.answers,
         invitations=state.invitations,
@@ -76,7 +93,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         outside_use=state.outside_use,
         scheduler_since=state.scheduler_since,
         awaited_hosts=sorted(state.awaited_hosts),
-        blobs={} if for_mirror else state.blobs,
+        blobs=None if for_mirror or state.is_mirror else _to_pages(state.blobs.items()),
     )
 
 
@@ -103,11 +120,14 @@ def restore(snapshot: Snapshot) -> State:
         outside_use=dict(snapshot.outside_use),
         scheduler_since=snapshot.scheduler_since,
         awaited_hosts=set(snapshot.awaited_hosts),
+        is_mirror=snapshot.blobs is None,
     )
     for host in snapshot.hosts:
         state.add_host(host)
-    for job in snapshot.jobs:
-        state.add_job(job, snapshot.blobs)
+    for name, blob in _from_pages(snapshot.blobs or [], list[tuple[str, bytes]]):
+        state.blobs[name], state.blob_users[name] = blob, 0
+    for job in _from_pages(snapshot.jobs, list[Job]):
+        state.add_job(job, {})
     for run in snapshot.runs:
         state.add_run(run)
     state.accounts = snapshot.accounts  # last, because they count the runs already

@@ -102,7 +102,7 @@ def _singleton(state: State, own: Job, leaf: Singleton) -> Singleton | Known:
     if leaf.job in state.jobs and state.jobs[leaf.job].unended:
         return leaf
     name, user = own.spec.name, own.spec.user
-    for other in reversed(state.jobs.values()):
+    for other in state.jobs.glance(reversed(state.jobs), mentioning=[name]):
         if other.spec.name == name and other.id < own.id and other.spec.user == user and other.unended:
             return Singleton(other.id)
     return Known(True, "no earlier job of its name is left")

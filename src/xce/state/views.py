@@ -232,21 +232,15 @@ def whole(job: Job) -> Row:
 def queues(state: State, now: int) -> list[Row]:
     counted = "pending", "running", "held", "suspended", "pending_slots", "running_slots", "suspended_slots"
     totals: defaultdict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(counted, 0))
-    for job in state.jobs.values():
-        its = totals[job.spec.queue]
-        if waiting := job.pending.size + job.held.size:
-            its["pending"] += waiting
-            its["held"] += job.held.size
-            its["pending_slots"] += waiting * job.spec.total_slots
-        for attempt in job.running.values():
-            run = state.runs[attempt]
-            paused, slots = (
-                run.paused_since is not None,
-                (share.amounts.get(SLOTS, 0) for share in run.allocation.shares),
-            )
+    for name, backlog in state.jobs.backlogs().items():
+        totals[name] |= {"pending": backlog.elements, "held": backlog.held, "pending_slots": backlog.slots}
+    for run in state.runs.values():
+        if run.spec and run.standing is Standing.CURRENT:
+            its, paused = totals[run.spec.queue], run.paused_since is not None
             its["running"] += 1
             its["suspended"] += paused
-            its["suspended_slots" if paused else "running_slots"] += sum(slots)
+            for share in run.allocation.shares:
+                its["suspended_slots" if paused else "running_slots"] += share.amounts.get(SLOTS, 0)
     return [
         {
             "name": name,

@@ -17,6 +17,7 @@ from xce.model.units import now_ms, parse_duration
 from xce.scheduler.policies.fair_share import Path, branches, path_of
 from xce.state import views
 from xce.state.cluster import State
+from xce.state.jobs import Jobs
 
 WAITING, ON_HOSTS = (JobState.PEND, JobState.HELD), (JobState.RUN, JobState.SUSP, JobState.UNKNOWN)
 HOLDERS_SHOWN = 100
@@ -54,7 +55,7 @@ async def list_hosts(request: Call, limit: Limit = limits.PAGE, cursor: Cursor =
 async def list_queues(request: Call) -> shapes.Queues:
     async with request.mirror.reading() as state:
         totals, rows = request.mirror.index.totals, []
-        for row in views.queues(replace(state, jobs={}), now_ms()):  # the index has the counts
+        for row in views.queues(replace(state, jobs=Jobs()), now_ms()):  # the index has the counts
             for field, states in ("pending", WAITING), ("running", ON_HOSTS):
                 row[field] = sum(totals[row["name"], each] for each in states)
             rows.append({field: row[field] for field in shapes.Queue.__annotations__})

@@ -1,0 +1,117 @@
+"""The jobs in memory. Most only wait, so they are kept packed, at a seventh of the size, and unpacked when asked for.
+
+A job is packed again only when nobody holds it. So a caller sees a plain mapping of records that it may keep or change.
+"""
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import Raw, msgpack
+
+from xce.model.job import Job
+
+UNPACKED = 5000  # the latest that were added or unpacked
+
+_encoder, _decode = msgpack.Encoder(), msgpack.Decoder(Job).decode
+
+
+@dataclass(slots=True)
+class Backlog:
+    """What waits in one queue."""
+
+    elements: int = 0
+    held: int = 0  # of those
+    slots: int = 0
+
+
+class Jobs(Mapping[int, Job]):
+    """By id, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self._records: dict[int, Job | bytes] = {}
+        self._unpacked: deque[int] = deque()  # oldest first; some have been removed since
+        self._packed_backlogs: dict[str, Backlog] = {}
+
+    def __getitem__(self, number: int) -> Job:
+        record = self._records[number]
+        return record if type(record) is Job else self._unpack(record)
+
+    def get(self, number: int) -> Job | None:  # type: ignore[override]
+        record = self._records.get(number)
+        return record if record is None or type(record) is Job else self._unpack(record)
+
+    def __contains__(self, number: object) -> bool:
+        return number in self._records
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._records)
+
+    def __reversed__(self) -> Iterator[int]:
+        return reversed(self._records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, job: Job) -> None:
+        self._records[job.id] = job
+        self._unpacked.append(job.id)
+        for _ in range(min(len(self._unpacked) - UNPACKED, 2)):  # two, to make up for those that were held
+            self._pack(self._unpacked.popleft())
+
+    def remove(self, job: Job) -> None:
+        del self._records[job.id]
+
+    def _unpack(self, record: Any) -> Job:
+        job = _decode(record)
+        _count(self._packed_backlogs, job, -1)
+        self.add(job)
+        return job
+
+    def _pack(self, number: int) -> None:
+        job = self._records.get(number)
+        if not isinstance(job, Job):
+            return
+        buffer = bytearray()  # `encode` would leave spare room in each record
+        _encoder.encode_into(job, buffer)
+        _count(self._packed_backlogs, job, 1)
+        self._records[number], remains = bytes(buffer), weakref.ref(job)
+        del job
+        if (held := remains()) is not None:
+            _count(self._packed_backlogs, held, -1)
+            self._records[number] = held
+            self._unpacked.append(number)
+
+    def glance(self, numbers: Iterable[int] | None = None, mentioning: Sequence[str] = ()) -> Iterator[Job]:
+        """A quick walk that leaves them packed, so they are only to be read. Unknown numbers are passed over.
+
+        It may also pass over those that have none of these texts anywhere, such as in their name, user or queue.
+        """
+        text = os.path.commonprefix(list(mentioning)).encode()  # noqa: RUF071  they are not paths
+        for record in self._records.values() if numbers is None else map(self._records.get, numbers):
+            if isinstance(record, Job):
+                yield record
+            elif record is not None and record.find(text) >= 0:
+                yield _decode(record)
+
+    def encodable(self) -> Iterator[Job | Raw]:
+        return (record if isinstance(record, Job) else Raw(record) for record in self._records.values())
+
+    def backlogs(self) -> dict[str, Backlog]:
+        """By queue."""
+        found = {queue: replace(backlog) for queue, backlog in self._packed_backlogs.items()}
+        for job in map(self._records.get, set(self._unpacked)):
+            if isinstance(job, Job):
+                _count(found, job, 1)
+        return found
+
+
+def _count(backlogs: dict[str, Backlog], job: Job, sign: int) -> None:
+    if elements := sign * (job.pending.size + job.held.size):
+        backlog = backlogs.get(job.spec.queue) or backlogs.setdefault(job.spec.queue, Backlog())
+        backlog.elements += elements
+        backlog.held += sign * job.held.size
+        backlog.slots += elements * job.spec.total_slots
