@@ -49,7 +49,7 @@ def one_turn(entry, system):
     before = system.cpu()
     value = entry.measure(system)
     seconds = peers_cpu.spent(before, peers_cpu.at_rest(system.cpu))
-    return value, {role: each * 1e6 / entry.jobs for role, each in seconds.items()}
+    return value, {role: each * 1e6 / entry.jobs for role, each in seconds.items() if entry.jobs}
 
 
 def take_turns(row, place, turns, without):
@@ -102,7 +102,8 @@ def show(result):
     for name, entry in result["entries"].items():
         cpu = entry["cpu_microseconds"]
         parts = ", ".join(f"{role} {each:,.0f}" for role, each in cpu.items() if round(each))
-        print(f"  {name:<19}{spread(entry):<25} {sum(cpu.values()):>7,.0f} µs of CPU a job: {parts}")
+        cost = f"{sum(cpu.values()):>7,.0f} µs of CPU a job: {parts}" if cpu else ""
+        print(f"  {name:<19}{spread(entry):<25} {cost}".rstrip())
     for name, why in result["skipped"].items():
         print(f"  {name:<19}{why}")
     for target in result["targets"]:

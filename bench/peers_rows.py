@@ -16,7 +16,7 @@ class Entry(NamedTuple):
     name: str
     start: Callable  # a context manager that yields a System; the entries of a row that name the same one share it
     measure: Callable  # of that System; it gives a figure in the row's unit
-    jobs: int  # what the CPU time is divided by
+    jobs: int | None  # what the CPU time is divided by; None where most of that is idling
     prepare: Callable  # it runs once, untimed
 
 
@@ -47,7 +47,7 @@ def latency(name, start):
     def run(system, samples=LATENCY_SAMPLES):
         return 1000 * system.call("latency", samples)
 
-    return Entry(name, start, run, LATENCY_SAMPLES, lambda system: run(system, 1))
+    return Entry(name, start, run, None, lambda system: run(system, 1))
 
 
 def command(name, start, *argv):

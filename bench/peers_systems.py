@@ -7,14 +7,16 @@ import signal
 import subprocess
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import peers_cpu
 from peers_ground import Unavailable
 
 from tests.etcd_cluster import HOW_TO_GET_IT, Etcd, find_etcd
 from tests.faults.site import await_log
-from tests.harness import Cluster
+from tests.harness import PATIENCE, Cluster, until
 from tests.slurm import real_slurm
 from xce.worker.keeper import cgroups, procs
 
@@ -102,6 +104,19 @@ class Installed(Cluster):
         await_log(self.start_controller(address), "primary for term")
         await_log(self.start("scheduler"), "following")
         self.start_worker(slots=SLOTS)
+        await_log(self.start("api"), "listening")
+
+    def await_api(self):
+        """That of `xce up` does nothing until its first request. After that it follows every commit."""
+        until(lambda: self.json("status")["api"], "the API server")
+        address = urlsplit(self.json("status")["api"]).netloc
+
+        def ready():
+            with closing(HTTPConnection(address, timeout=PATIENCE)) as connection:
+                connection.request("GET", "/readyz")
+                return connection.getresponse().status == 200
+
+        until(ready, "the API server to be in step")
 
 
 def _xce_roles(argv, parents_argv):
@@ -114,6 +129,7 @@ def _xce_roles(argv, parents_argv):
 
 @contextmanager
 def _xce(ground, cluster, others=()):
+    cluster.await_api()
     command = [*ground.as_user, ground.xce / "python", ground.client, "Xce"]
     with closing(Client(command, cluster.work, cluster.env)) as client:
         yield System([client], _xce_roles, lambda: [*cluster.processes(), *others])
