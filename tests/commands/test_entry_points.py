@@ -72,3 +72,11 @@ def test_down_names_what_goes_on_and_up_finds_everything_again(cluster):
     assert [row["exit_code"] for row in cluster.json("jobs", "--all")] == [0, 6, 0]
     cluster.xce("down")
     until(lambda: not cluster.processes(), "every process to go")
+
+
+def test_a_submission_imports_no_costly_module_that_it_has_no_use_for(cluster):
+    cluster.xce("up")
+    said = cluster.xce("submit", "--hold", "--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = set(re.findall(r"(?m)\| +(\S+)$", said.partition("| site\n")[2]))
+    assert "xce.client.connection" in imported
+    assert not imported & {"dataclasses", "datetime", "locale", "logging", "pathlib", "shutil", "socket", "threading"}

@@ -12,7 +12,7 @@ from xce.model import limits
 from xce.model.errors import BadInput
 
 # A long dash that starts a word, or a curly quote that starts a word or a value.
-_TYPOGRAPHIC = re.compile(r"([\u2010-\u2015\u2212])[-a-z]|(?:[\w=-]*=)?([\u2018-\u201f])")
+_TYPOGRAPHIC = r"([\u2010-\u2015\u2212])[-a-z]|(?:[\w=-]*=)?([\u2018-\u201f])"
 
 
 def read_text(path: str, limit: int) -> bytes:
@@ -105,7 +105,7 @@ def directive_words(text: str, place: str, marker: str, warn: Callable[[str], No
         if word is None:
             break
         typed = text[start : lexer.instream.tell()].strip()  # type: ignore[attr-defined]
-        if found := _TYPOGRAPHIC.match(typed):
+        if not typed.isascii() and (found := re.match(_TYPOGRAPHIC, typed)):
             raise BadInput(f"{place}: {found[1] or found[2]} is a word processor's. Type a plain quote or -- instead.")
         if "'" not in typed and (found := re.search(r"(?<!\\)\$(\w+|\{.*?\}|\(.*?\))", typed)):
             warn(f"{place}: {found[0]} is taken as it stands, because nothing in a {marker} line is expanded.")

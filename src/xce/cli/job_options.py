@@ -1,7 +1,6 @@
 """A job's options, for `run`, `submit`, `modify` and #XCE lines."""
 
 import argparse
-import math
 import os
 import re
 from typing import Any
@@ -11,11 +10,10 @@ from xce.cli.parsing import Parser, checked, parse_label, parse_named, parse_res
 from xce.cli.terminal import say
 from xce.client.folder import here as here
 from xce.client.folder import parse_folder
-from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.errors import BadInput
 from xce.model.option_values import parse_factor, parse_gpus, parse_output_path
-from xce.model.ranges import parse_array, parse_jobs
+from xce.model.ranges import Ref, parse_array, parse_jobs
 from xce.model.units import format_time, now_ms, parse_duration, parse_size, parse_time
 
 Given = dict[str, Any]
@@ -214,7 +212,7 @@ def to_request(given: Given) -> dict[str, Any]:
     }
     spans, cap = given.get("array", (None, None))
     options |= {name: value for name, value in (("array", spans), ("max_running", cap)) if value is not None}
-    if given.get("begin", math.inf) < now_ms() - 60_000:
+    if "begin" in given and given["begin"] < now_ms() - 60_000:
         say(f"--begin is in the past ({format_time(given['begin'])}), so it does not keep the job back.")
     if "each_line" in given:
         for name in ("output", "error", "cwd"):

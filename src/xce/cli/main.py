@@ -1,11 +1,12 @@
 """The entry points. A command's module is imported only when it is called, so that the common ones start fast."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
-from importlib import import_module
 
 from xce import __version__
+from xce.cli.loading import load
 from xce.cli.terminal import say
 from xce.model.errors import BadInput, XceError, suggest
 
@@ -107,6 +108,7 @@ def exit_with(command: Callable[[], int], report: Callable[[XceError], int]) -> 
     except OSError as error:
         text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
         status = report(XceError(text))
+    gc.freeze()  # or Python's exit walks every object several times, which takes a tenth of a short command
     sys.exit(status)
 
 
@@ -123,7 +125,7 @@ def _dispatch(program: str, groups: dict[str, Commands], argv: list[str], exampl
         return 0
     if name not in commands:
         raise BadInput(f"There is no command '{name}'. {suggest(name, commands)}")
-    return getattr(import_module(f"xce.cli.{commands[name][0]}"), name)(f"{program} {name}", arguments) or 0
+    return getattr(load(f"xce.cli.{commands[name][0]}"), name)(f"{program} {name}", arguments) or 0
 
 
 def _overview(program: str, groups: dict[str, Commands], example: str) -> str:

@@ -11,6 +11,9 @@ from xce.model.units import format_size
 
 T = TypeVar("T")
 
+# `Parser.error` reads argparse's English, and the search for a translation would cost every command milliseconds.
+argparse._ = str  # type: ignore[attr-defined]
+
 
 class HelpShown(SystemExit):
     """It carries the parser, so that completion can learn a command's options by asking it for help."""
@@ -20,16 +23,27 @@ class HelpShown(SystemExit):
         self.parser = parser
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    """argparse makes one to check each option. For the terminal's width its own imports shutil, and with that bz2."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=78)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str = "", example: str = "", **settings: Any) -> None:
         super().__init__(
             prog,
             description=description,
             epilog="example:\n  " + example.replace("\n", "\n  "),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_Formatter,
             allow_abbrev=False,  # an abbreviation would break when a later release adds an option
             **settings,
         )
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.RawDescriptionHelpFormatter
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         if unknown := re.match(r"unrecognized arguments: (-[^\s=]+)", message):

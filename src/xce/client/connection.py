@@ -1,9 +1,9 @@
 """Requests to the primary over its local socket. They wait through a failover."""
 
+import _socket as socket  # all that we need of `socket`, which spends a tenth of a command's time on its enums
 import binascii
 import json
 import os
-import socket
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -65,12 +65,12 @@ class Connection:
                 return True
         return False
 
-    def detach(self) -> socket.socket:
-        """Hands over the socket that the last answer came on."""
+    def detach(self) -> int:
+        """Hands over the descriptor that the last answer came on."""
         taken, self._socket = self._socket, None
         if taken is None:
             raise ConnectionError("there is no connection")
-        return taken
+        return taken.detach()
 
     def is_superseded(self) -> bool:
         return self._best() not in (None, self._current)

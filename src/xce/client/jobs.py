@@ -12,9 +12,9 @@ from typing import Any
 from xce.client.connection import Connection
 from xce.model import limits
 from xce.model.errors import XceError
-from xce.model.ranges import Span, format_bounds, format_job
+from xce.model.ranges import Ref as Ref
+from xce.model.ranges import format_bounds, format_job
 
-Ref = tuple[int, list[Span] | None]
 Row = dict[str, Any]
 
 ACTIVE = ("PEND", "HELD", "RUN", "SUSP", "UNKNOWN")

@@ -42,7 +42,7 @@ class Place(NamedTuple):
             if os.path.exists(home.stopped_marker):
                 raise
             return None
-        return Line(connection.detach(), (), connection.is_superseded)
+        return Line(socket.socket(fileno=connection.detach()), (), connection.is_superseded)
 
 
 def _dial_worker(host: str) -> Line | None:

@@ -3,9 +3,9 @@
 import os
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from typing import NamedTuple
 
+from xce.cli.loading import load
 from xce.compat.options import Given, Table
 from xce.model.errors import XceError
 
@@ -26,12 +26,12 @@ class Dialect(NamedTuple):
     exports: dict[str, str]  # what its clients look for in the environment
 
     def load(self, command: str) -> tuple[Table, Callable[[Given], int | None]]:
-        module = import_module(f"xce.compat.{self.name}.{self.commands[command]}")
+        module = load(f"xce.compat.{self.name}.{self.commands[command]}")
         return getattr(module, command.upper()), getattr(module, command)
 
 
 def dialect(name: str) -> Dialect:
-    found: Dialect = import_module(f"xce.compat.{name}.dialect").DIALECT
+    found: Dialect = load(f"xce.compat.{name}.dialect").DIALECT
     return found
 
 

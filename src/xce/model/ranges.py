@@ -7,6 +7,7 @@ from xce.model import limits
 from xce.model.errors import BadInput
 
 Span = tuple[int, int, int]  # first, last, step
+Ref = tuple[int, list[Span] | None]  # a job, and which of its elements
 
 
 def parse_spans(text: str) -> list[Span]:
@@ -49,7 +50,7 @@ def parse_array(text: str) -> tuple[list[Span] | None, int | None]:
     return (None if percent and not ranges else parse_spans(ranges)), (int(cap) if percent else None)
 
 
-def parse_job(text: str) -> tuple[int, list[Span] | None]:
+def parse_job(text: str) -> Ref:
     """`12`, `12[3]`, `12_3` or `12[1-5,9]` gives the id and the elements that are named, if any."""
     match = re.fullmatch(r"([0-9]{1,18})(?:_?\[(.+)\]|_([0-9]+))?", text.strip())
     if not match:
@@ -58,7 +59,7 @@ def parse_job(text: str) -> tuple[int, list[Span] | None]:
     return int(match[1]), parse_spans(elements) if elements else None
 
 
-def parse_jobs(text: str) -> list[tuple[int, list[Span] | None]]:
+def parse_jobs(text: str) -> list[Ref]:
     """`12,13[1,3]`: one or more jobs, with commas between them."""
     return [parse_job(part) for part in re.split(r",(?![^\[]*\])", text)]
 
@@ -74,7 +75,7 @@ def format_job(job: int, index: int | str | None) -> str:
     return str(job) if index is None else f"{job}[{index}]"
 
 
-def format_ref(ref: tuple[int, list[Span] | None]) -> str:
+def format_ref(ref: Ref) -> str:
     """The inverse of `parse_job`."""
     job, spans = ref
     words = [
