@@ -1,5 +1,6 @@
 """Tokens, the browser's session, and what needs neither."""
 
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -41,7 +42,7 @@ def test_a_revoked_token_is_void_at_once_even_for_an_open_stream(shared, api):
     client = Api(api.url, token(shared, "--name", "ci"))
     (row,) = (row for row in shared.json("token", "list") if row["name"] == "ci")
     assert client.get("/session")["expires_at"] == row["expires_at"]
-    with pytest.raises(Exception, match="incomplete chunked read"), client.events() as events:
+    with pytest.raises(httpx.RemoteProtocolError, match="incomplete chunked read"), client.events() as events:
         next(events)
         shared.xce("token", "revoke", row["id"])
         client.post("/jobs", 401, json={"command": ["true"]})

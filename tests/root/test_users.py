@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.api.tools import Api, start_server
 from tests.faults.site import Site, note_of, outcome
 from tests.harness import BIN, alive, until
 from tests.root.test_other_user import CLIENT
@@ -378,3 +379,23 @@ def test_a_user_without_an_account_on_the_host_fails_alone(cluster, site, progra
         assert outcome(row) == ("EXIT", "launch", None, 1)
         assert f"there is no user {account.pw_name}" in row["detail"]
     assert cluster.host("w1")["status"] == []
+
+
+def test_a_token_has_its_users_rights_and_no_more(cluster, ada, bob):
+    cluster.start_worker()
+    url = start_server(cluster).url
+    hers, his = (Api(url, user.xce("token", "create").stdout.strip()) for user in (ada, bob))
+    job = hers.submit("id -un; pwd")
+    assert his.wait(job) == {"DONE": 1}
+    assert hers.get(f"/jobs/{job}/logs") == f"{ada.name}\n{ada.home}\n"
+    assert ([row["id"] for row in his.all(user=ada.name)], his.all(user=bob.name)) == ([job], [])
+    his.get(f"/jobs/{job}/logs", 403), his.post(f"/jobs/{job}/requeue", 403), his.post("/hosts/w1/close", 403)
+
+    (listed,) = json.loads(ada.xce("token", "list", "--json").stdout)
+    assert "You have no token" in bob.xce("token", "revoke", listed["id"], status=2).stderr
+    assert not his.get("/session")["operator"]
+    cluster.configure(f"operators: [{bob.name}]")
+    assert his.get("/session")["operator"]
+    his.post("/hosts/w1/close", 204)
+    bob.xce("token", "revoke", listed["id"])
+    hers.get("/jobs", 401)

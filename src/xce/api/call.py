@@ -54,19 +54,18 @@ class Call(Request[str, Token, Any]):
     def mirror(self) -> Mirror:
         return self.server.mirror
 
-    @property
-    def token_holds(self) -> bool:
-        return tokens.find(self.mirror.state, self.user, now_ms()) is not None
+    def require_token(self) -> None:
+        """For a stream, which may outlast it."""
+        if tokens.find(self.mirror.state, self.user, now_ms()) is None:
+            raise Refusal(401, UNUSABLE)
 
     async def ask(self, request: requests.Request) -> Any:
         return await self.server.relay.call(self.user, request)
 
-    def admit_stream(self) -> None:
-        if self.server.streams[self.auth.user] >= limits.STREAMS_PER_USER:
-            raise Refusal(429, f"A user may have {limits.STREAMS_PER_USER} streams and waits open at once.")
-
     @contextmanager
     def streaming(self) -> Iterator[None]:
+        if self.server.streams[self.auth.user] >= limits.STREAMS_PER_USER:
+            raise Refusal(429, f"A user may have {limits.STREAMS_PER_USER} streams and waits open at once.")
         self.server.streams[self.auth.user] += 1
         try:
             yield

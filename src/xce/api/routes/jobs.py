@@ -135,7 +135,6 @@ async def wait_for_job(
             else:
                 await follower.change(position, deadline - time.monotonic())
 
-    request.admit_stream()
     with request.streaming():
         await race(watch(), request.hung_up())
     return answer

@@ -28,8 +28,26 @@ log = logging.getLogger(__name__)
 EVENTS_AT_ONCE = 500
 EVENTS_EVERY, STATUS_EVERY = 0.25, 5.0
 _ASK_THE_HOST_EVERY = 0.5
+_GONE = "That event is not in this history, as after a restore. List the jobs afresh."
 _STREAMS = "stdout", "stderr"
 _UNBUFFERED = {"X-Accel-Buffering": "no"}  # for a proxy in front
+
+
+async def _begin(call: Call, parts: AsyncGenerator[bytes, None], media_type: str) -> Stream:
+    first = await anext(parts, b"")  # so that a refusal at the start still gets its status
+
+    async def whole() -> AsyncGenerator[bytes, None]:
+        try:
+            yield first
+            async for data in parts:
+                yield data
+        except Refusal as refusal:
+            log.info("cut %r short: %r", call.scope["path"], refusal.text)
+            call.cut_short()
+        finally:
+            await parts.aclose()
+
+    return Stream(whole(), media_type=media_type, headers=_UNBUFFERED)
 
 
 @get("/jobs/{job:str}/logs", summary="Read a job's output", media_type="text/plain")
@@ -40,22 +58,7 @@ async def get_logs(
     tail: Annotated[int | None, QueryParameter(ge=1, le=AMOUNT, description="Only this many last bytes.")] = None,
     stream: FromQuery[Literal["stdout", "stderr"] | None] = None,
 ) -> Stream:
-    request.admit_stream()
-    output = _output(request, job, follow, Cursor(0, -(tail or 0)), stream)
-    first = await anext(output, b"")  # so that a refusal still gets its status
-
-    async def whole() -> AsyncGenerator[bytes, None]:
-        try:
-            yield first
-            async for data in output:
-                yield data
-        except Refusal as refusal:
-            log.info("the output of job %s was cut short: %s", job, refusal)
-            request.cut_short()
-        finally:
-            await output.aclose()
-
-    return Stream(whole(), media_type="text/plain", headers=_UNBUFFERED)
+    return await _begin(request, _output(request, job, follow, Cursor(0, -(tail or 0)), stream), "text/plain")
 
 
 async def _output(call: Call, job: str, follow: bool, start: Cursor, only: str | None) -> AsyncGenerator[bytes, None]:
@@ -69,8 +72,7 @@ async def _output(call: Call, job: str, follow: bool, start: Cursor, only: str |
         while True:
             async with aclosing(call.server.relay.stream(call.user, request)) as replies:
                 async for reply in replies:
-                    if not call.token_holds:
-                        raise Refusal(401, "The token is no longer valid.")
+                    call.require_token()
                     if chunk := reply.get("chunk"):
                         cursors[chunk["stream"]] = Cursor(**chunk["cursor"])
                         yield base64.b64decode(chunk["data"]) if only in (None, _STREAMS[chunk["stream"]]) else b""
@@ -96,17 +98,16 @@ async def get_events(
     jobs: Annotated[bool, QueryParameter(description="If false, only `status` events are sent.")] = True,
     follow: Annotated[bool, QueryParameter(description="If false, it ends at the present.")] = True,
 ) -> Stream:
-    request.admit_stream()
     generation, number = await request.mirror.archive.extent()
     if (given := resumed or after) is not None:
         field = "Last-Event-ID" if resumed else "after"
         if not (match := re.fullmatch("([0-9]{1,18})-([0-9]{1,18})", given)):
             raise Refusal(400, f"{field}: give an event's id, or the `last_event` of a list of jobs.", field)
         if int(match[1]) != generation or int(match[2]) > number:
-            raise Refusal(410, "That event is not in this history, as after a restore. List the jobs afresh.", field)
+            raise Refusal(410, _GONE, field)
         number = int(match[2])
     events = _events(request, generation, number, job, jobs=jobs, follow=follow)
-    return Stream(events, media_type="text/event-stream", headers=_UNBUFFERED)
+    return await _begin(request, events, "text/event-stream")
 
 
 async def _events(
@@ -115,10 +116,11 @@ async def _events(
     """An event's number is its place in the history, which every server has alike."""
     mirror, follower, told, told_at = call.mirror, call.server.follower, None, 0.0
     with call.streaming():
-        while call.token_holds:
+        while True:
+            call.require_token()
             async with mirror.reading() as state:
                 if state.generation != generation:
-                    break
+                    raise Refusal(410, _GONE)
                 status = {"current": follower.is_current, "position": (position := state.position)}
                 events = await _job_events(mirror, job, after) if jobs else []
                 more = len(events) == EVENTS_AT_ONCE
@@ -134,7 +136,6 @@ async def _events(
                 return
             await asyncio.sleep(EVENTS_EVERY)
             await follower.change(position, 1 - EVENTS_EVERY)
-    call.cut_short()  # on its return, the client is told why
 
 
 async def _job_events(mirror: Mirror, job: int | None, after: int) -> list[tuple[int, object]]:
