@@ -79,12 +79,11 @@ def personal_cluster(slots):
 async def poll(cluster, number, replies):
     await asyncio.sleep(EVERY * number / CLIENTS)
     reader, writer = await asyncio.open_connection("127.0.0.1", cluster.port)
+    headers = f"Host: localhost\r\nAuthorization: Bearer {cluster.token}\r\n"
     try:
         for path in cycle(POLLED[number % len(POLLED) :] + POLLED[: number % len(POLLED)]):
             due = time.monotonic() + EVERY
-            writer.write(
-                f"GET /api/v1/{path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {cluster.token}\r\n\r\n".encode()
-            )
+            writer.write(f"GET /api/v1/{path} HTTP/1.1\r\n{headers}\r\n".encode())
             head = await reader.readuntil(b"\r\n\r\n")
             if not head.startswith(b"HTTP/1.1 200"):
                 sys.exit(f"{path}: {head}")
@@ -177,10 +176,9 @@ def page_costs(size, times):
 def pages(few, many, times):
     among_few, among_many = page_costs(few, times), page_costs(many, times)
     ratios = {name: among_many[name] / cost for name, cost in among_few.items()}
+    print(f"{'a page among':22} {few:9,} {many:9,}  ratio")
     for name, ratio in ratios.items():
-        print(
-            f"{name:22} {among_few[name] * 1e3:6.2f} ms among {few:,}, {among_many[name] * 1e3:6.2f} ms among {many:,}: {ratio:.2f}"
-        )
+        print(f"{name:22} {among_few[name] * 1e3:6.2f} ms {among_many[name] * 1e3:6.2f} ms {ratio:6.2f}")
     print(f"the worst is {max(ratios.values()):.2f}; the target is {PAGE_TARGET}")
     return max(ratios.values()) <= PAGE_TARGET
 
