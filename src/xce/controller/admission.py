@@ -24,6 +24,12 @@ def with_defaults(queue: Queue, spec: JobSpec) -> JobSpec:
     return spec
 
 
+def within_memory_maximum(queue: Queue, spec: JobSpec) -> JobSpec:
+    """A job that reserves memory without a limit still has the queue's."""
+    most = queue.maximums.most.get(MEMORY)
+    return spec.with_memory_limit(most) if most and spec.handling and spec.handling.memory_limit == 0 else spec
+
+
 def with_rerun(queue: Queue, spec: JobSpec, asked: str | None) -> JobSpec:
     usual = asked is None if queue.defaults.rerun is None else queue.defaults.rerun
     wanted = asked == "yes" or (asked != "no" and usual)
@@ -65,7 +71,7 @@ def check_maximums(queue: Queue, spec: JobSpec) -> None:
     if maximums.cpus is not None and spec.exclusive:
         raise refuse(SLOTS, f"--cpus {maximums.cpus}, and --exclusive takes all of a host's")
     for name, most in maximums.most.items():
-        unlimited = name == MEMORY and name not in spec.needs
+        unlimited = name == MEMORY and not 0 < (spec.memory_limit or 0) <= most
         if unlimited or spec.needs.get(name, spec.shared.get(name, 0)) > most:
             amount = format_size(most) if name == MEMORY else most
             raise refuse(name, f"{_OPTIONS[name]} {amount}" if name in _OPTIONS else f"--resource {name}={most}")

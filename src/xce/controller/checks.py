@@ -49,7 +49,7 @@ _COPIED = (
     "stays_pending",
     "handling",
 )
-_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts", "exclusive", "placing")
+_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts", "exclusive", "placing", "memory_limit")
 _RARE = ("deadline", "estimate", "all_memory", "durations")
 _REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
 
@@ -344,6 +344,8 @@ def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs
     if options.items is not None or options.array is not UNSET:
         changes |= _elements(state, base, options, blobs)
     spec = _with_rare(records, amounts.with_amounts(state, structs.replace(base, **changes), options), options)
+    if MEMORY in options.resources and options.handling is UNSET and spec.handling:
+        spec = spec.with_memory_limit(None)  # --mem is the limit too
     if expression := dependencies.of_options(options):
         resolver = dependencies.Resolver(
             records.find, records.recent(records.asker or base.user, base, expression), spec
@@ -360,6 +362,8 @@ def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs
     queue, is_new = state.config.queues[spec.queue], not base.environment
     if is_new or spec.queue != base.queue:
         spec = admission.with_defaults(queue, spec)
+    if is_new or spec.queue != base.queue or spec.handling != base.handling:
+        spec = admission.within_memory_maximum(queue, spec)
     if is_new or options.rerun_lost is not UNSET:
         spec = admission.with_rerun(queue, spec, options.rerun_lost or None)
     if options.durations:

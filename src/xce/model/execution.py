@@ -23,6 +23,7 @@ class Handling(Struct, frozen=True, omit_defaults=True, gc=False):
     warning: tuple[SignalNumber, _Duration, Scope] | None = None  # so long before the run limit
     cpu_limit: _Duration | None = None
     report: Annotated[str, Meta(max_length=255)] | None = None  # asks for a job report, and names the submitter's host
+    memory_limit: Annotated[int, Meta(ge=0, le=limits.AMOUNT)] | None = None  # if not what it reserves; 0 is none
 
 
 class Execution(Struct, frozen=True, omit_defaults=True, gc=False):

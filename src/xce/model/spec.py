@@ -11,7 +11,7 @@ from xce.model.element_ids import element_id
 from xce.model.execution import Execution, Handling
 from xce.model.placing import Placing, Tasks
 from xce.model.ranges import Span
-from xce.model.resources import SLOTS, Allocation, Amounts, charge
+from xce.model.resources import MEMORY, SLOTS, Allocation, Amounts, charge
 
 # Commands, environments and item lists are stored once, under their hash. No mirror receives them.
 Blobs = dict[str, bytes]
@@ -94,6 +94,15 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
     @property
     def reruns_when_lost(self) -> bool:
         return self.rerun_lost and self.can_be_requeued
+
+    @property
+    def memory_limit(self) -> int | None:
+        """On each host."""
+        own = self.handling.memory_limit if self.handling else None
+        return self.needs.get(MEMORY) if own is None else own or None
+
+    def with_memory_limit(self, limit: int | None) -> "JobSpec":
+        return structs.replace(self, handling=structs.replace(self.handling or Handling(), memory_limit=limit))
 
     @property
     def extras(self) -> Rare:

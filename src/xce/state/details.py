@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from msgspec import msgpack
+from msgspec import msgpack, to_builtins
 
 from xce.model import conditions, windows
 from xce.model.attempt import Ending, Run, Stop
@@ -122,6 +122,7 @@ def _request(job: Job) -> Row:
         "max_running": spec.max_running,
         "dependency": [_leaf(leaf) for leaf in islice(conditions.leaves(left), SHOWN)],
         "dependency_text": "" if left is None else conditions.describe(left),
+        "handling": to_builtins(spec.handling) if spec.handling else {},
         "argv": None,
         "script": None,
         "waits": None,

@@ -358,7 +358,7 @@ class Keeper:
             watch.peak_memory = max(watch.peak_memory, sample.memory)
             amounts = {SLOTS: max(int(cpus + 0.25), 0), MEMORY: sample.memory}
             readings.append(Usage(attempt, amounts, watch.cpu_ms, watch.peak_memory))
-            limit = task.spec.needs.get(MEMORY)
+            limit = task.spec.memory_limit
             if limit and task.stop_reason is None and (sample.out_of_memory or sample.memory > limit):
                 self._stop(task, Reason.MEMORY, _over_memory(task), now)
             cpu_limit = task.spec.handling and task.spec.handling.cpu_limit
@@ -480,7 +480,7 @@ def _never_started(task: Task, problem: str, at: int) -> Finding:
 
 
 def _over_memory(task: Task) -> str:
-    return f"it went over its limit of {format_size(task.spec.needs.get(MEMORY, 0))} of memory"
+    return f"it went over its limit of {format_size(task.spec.memory_limit or 0)} of memory"
 
 
 def _outcome(task: Task, watch: _Watch, end: Exit) -> Finding:

@@ -12,7 +12,6 @@ from msgspec import msgpack
 from xce.home import remove_files
 from xce.model.attempt import Attempt
 from xce.model.host import Containment
-from xce.model.resources import MEMORY
 from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import frame
@@ -88,7 +87,7 @@ class Jobs:
 
     def assign(self, launch: Launch) -> bool:
         """Finds the attempt a launcher, and writes its note. Nothing starts before `start`."""
-        attempt, limited = launch.attempt, MEMORY in launch.spec.needs
+        attempt, limited = launch.attempt, launch.spec.memory_limit is not None
         try:
             if not self._pool.idle:
                 forked = self._pool.fork()
@@ -107,7 +106,7 @@ class Jobs:
 
     def start(self, launch: Launch) -> None:
         family, config = self.families[launch.attempt], self._core.config
-        in_cgroup = MEMORY in launch.spec.needs and self._cgroups.memory is not None
+        in_cgroup = launch.spec.memory_limit is not None and self._cgroups.memory is not None
         queue = config.queues.get(launch.spec.queue)
         starter = Starter(queue.starter, queue.starter_timeout) if queue and queue.starter else None
         grace = seconds(config.kill_grace)
@@ -208,8 +207,7 @@ class Jobs:
         running = {attempt: family for attempt, family in self.families.items() if family.spawned}
         table, tasks = cache(procs.Table), self._core.ledger.running
         samples = {
-            attempt: family.sample(table(), tasks[attempt].spec.needs.get(MEMORY))
-            for attempt, family in running.items()
+            attempt: family.sample(table(), tasks[attempt].spec.memory_limit) for attempt, family in running.items()
         }
         self._strays.keep({attempt: found for attempt, family in running.items() if (found := family.strays(table()))})
         return samples
@@ -217,7 +215,7 @@ class Jobs:
     @property
     def limits_by_sampling(self) -> bool:
         return self._cgroups.memory is None and any(
-            MEMORY in task.spec.needs for task in self._core.ledger.running.values()
+            task.spec.memory_limit for task in self._core.ledger.running.values()
         )
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from msgspec import Struct, msgpack, structs
 
 from xce.home import remove_files
-from xce.model.resources import MEMORY, SLOTS
+from xce.model.resources import SLOTS
 from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
@@ -148,7 +148,7 @@ class Launcher:
         # A job cannot be suspended until it is RUNNING, so its starter's time is all its own.
         self._advance(note, Stage.RUNNING if readiness is None else Stage.SPAWNING, tell=readiness is None)
         # Only now that we have left the cgroup, or a small limit could kill the launcher.
-        fits = not order.limit_in_cgroup or cgroups.limit_memory(note.cgroups, order.launch.spec.needs[MEMORY])
+        fits = not order.limit_in_cgroup or cgroups.limit_memory(note.cgroups, order.launch.spec.memory_limit or 0)
         if not fits:
             os.kill(pid, signal.SIGKILL)
         if readiness is not None and order.starter is not None:
