@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from xce.cli import execution_options, job_options
@@ -132,7 +133,7 @@ def _directives(script: bytes, path: str) -> job_options.Given:
     return given
 
 
-def connect_or_start() -> Connection:
+def connect_or_start(tell: Callable[[str], object] = say) -> Connection:
     """Starts a personal cluster if there is none, or if `xce up` looks after it and it is not running."""
     home = Home.find()
     answers = False
@@ -147,7 +148,7 @@ def connect_or_start() -> Connection:
     from xce.cli.personal import bring_up  # only a first command pays for the import
 
     if bring_up(home) and not answers:
-        say(f"Started a personal cluster in {home.path}. `xce down` stops it.")
+        tell(f"Started a personal cluster in {home.path}. `xce down` stops it.")
     return Connection(home)
 
 

@@ -1,0 +1,86 @@
+"""What bsub is to run: a script from standard input or from a file, or a line for the shell."""
+
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from xce.cli.parsing import parse_text
+from xce.compat.lsf.errors import Rejected
+from xce.compat.lsf.values import shell_line
+from xce.compat.scripts import read_script
+from xce.model import limits
+from xce.model.errors import BadInput
+
+# LSF allows blanks on both sides of the #.
+DIRECTIVE = r"\s*#BSUB|\s*#\s+BSUB(?=\s+-)"
+_NAME_LENGTH = 200
+
+
+class Command(NamedTuple):
+    name: str  # the job's, by default
+    argv: list[bytes]
+    script: bytes | None = None  # to be copied
+    header: bytes = b""  # to be searched for directives
+    path: str = ""
+
+
+def from_input() -> Command:
+    if sys.stdin is not None and sys.stdin.isatty():
+        print("bsub> Type the job's commands, and then Ctrl-D.", file=sys.stderr)
+    script = _from_its_start(read_script("-"))
+    if b"\0" in script[:80]:
+        raise BadInput("Standard input is not a text script. To run a program, name it after the options.")
+    lines = [line.strip() for line in script.split(b"\n") if line.strip() and not line.lstrip().startswith(b"#")]
+    if not lines:
+        raise Rejected("No command is specified.")
+    return Command(_name(os.fsdecode(b";".join(lines[:_NAME_LENGTH]))), [], script, script, "stdin")
+
+
+def from_words(words: list[str], folder: bytes) -> Command:
+    """A script is copied if it has directives or could not be run as it is. Any other keeps its own path as $0."""
+    line = shell_line(words)
+    if not line.strip():
+        raise Rejected("No command is specified.")
+    command = Command(_name(line), [b"/bin/sh", b"-c", os.fsencode(line)])
+    path = os.path.join(os.fsdecode(folder), words[0])
+    if not _is_script(path) or ("/" not in words[0] and _is_on_path(words[0], path)):
+        return command
+    script = _from_its_start(read_script(path))
+    with open(path, "rb") as file:
+        runnable = "/" in words[0] and os.access(path, os.X_OK) and file.read() == script
+    command = command._replace(header=script, path=words[0])
+    needs_shell = any(re.search(r"[$`<>|&;*?]", word) and not re.search(r"\s", word) for word in words[1:])
+    if runnable and (needs_shell or not re.search(f"(?m)^(?:{DIRECTIVE})".replace(r"\s", "[ \t]").encode(), script)):
+        return command
+    if needs_shell:
+        raise BadInput(
+            f"Its arguments need a shell, which cannot run {words[0]} as it is. "
+            "Give it as a path, make it executable, and save it with Unix line ends and no byte-order mark."
+        )
+    return command._replace(argv=list(map(os.fsencode, words[1:])), script=script)
+
+
+def _is_script(path: str) -> bool:
+    if "\0" in path or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(80)
+    is_text = b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff"))  # UTF-16 is refused with its cause
+    return is_text and 0 < os.path.getsize(path) <= limits.COMMAND_BYTES
+
+
+def _is_on_path(name: str, path: str) -> bool:
+    """Whether the shell would find another file of that name."""
+    from shutil import which  # only a bare name that is also a file here pays for the import
+
+    return (found := which(name)) is not None and not os.path.samefile(found, path)
+
+
+def _from_its_start(script: bytes) -> bytes:
+    """A #! line counts even after blank lines, which a here-document often has."""
+    return script.lstrip() if script.lstrip().startswith(b"#!") else script
+
+
+def _name(text: str) -> str:
+    return parse_text(text[:_NAME_LENGTH])

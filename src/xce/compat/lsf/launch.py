@@ -1,0 +1,44 @@
+"""`blaunch`."""
+
+import os
+
+from xce.cli.job_files import read_text
+from xce.client.launch import Task, enclosing_job, launch, shell_status
+from xce.compat.lsf.errors import Rejected
+from xce.compat.lsf.values import shell_line
+from xce.compat.options import Given, Table, ignored, works
+from xce.model import limits
+
+BLAUNCH = Table(
+    "[OPTIONS] [HOST] COMMAND [ARG...]",
+    "Inside a job, run a command on its hosts, and exit with the highest status. By default, once for each slot.",
+    works("-z", "'HOST...'", "once for each of these"),
+    works("-u", "FILE", "once for each host in this file"),
+    works("-n", "", "the tasks' standard input is /dev/null"),
+    works("-no-shell", "", "no shell reads the command"),
+    ignored("-use-login-shell", "", "a task has the environment of `blaunch`"),
+    leading=True,
+)
+
+
+def blaunch(given: Given) -> int:
+    place, words = enclosing_job(), given.operands
+    if place is None:
+        raise Rejected("blaunch starts tasks inside a job, and is not in one.")
+    if use := given.last("-z", "-u"):
+        text = use.value if use.key == "-z" else os.fsdecode(read_text(use.value, limits.COMMAND_BYTES))
+        hosts = [host for line in text.splitlines() for host in line.partition("#")[0].split()]
+    elif words[1:] and words[0] in place.slots:
+        # As with rsh, which MPI libraries take this for, -n may follow the host.
+        hosts, more = words[:1], BLAUNCH.parse(words[1:], given.warn)
+        given, words = more.over(given), more.operands
+    else:
+        hosts = [host for host, count in place.slots.items() for _ in range(count)]
+    if not words or not hosts:
+        raise Rejected(f"blaunch: no {'host' if words else 'command'} is specified.")
+    if unknown := next((host for host in hosts if host not in place.slots), None):
+        raise Rejected(f"blaunch: host <{unknown}> is not allocated to this job, which has: {' '.join(place.slots)}.")
+    source = None if "-n" in given else "-"
+    tasks = [Task(host, {"LSF_PM_TASKID": str(rank)}, source) for rank, host in enumerate(hosts, 1)]
+    argv = words if "-no-shell" in given else ["/bin/sh", "-c", shell_line(words)]
+    return shell_status(launch(place, argv, tasks, say=given.warn))

@@ -1,0 +1,45 @@
+import pytest
+
+from tests.compat.tools import turn_on
+from tests.harness import Cluster, Gate
+from tests.lsf.tools import Lsf
+
+SETTINGS = """
+shared_resources: {lic: 2, spare: 1, vcssim: 2, vcssim_dynamic: 2}
+queues:
+  normal: {default: true}
+  other: {priority: 10}
+  short: {priority: 20, maximums: {time: 10m, cpus: 1, mem: 1G}}
+hosts:
+  h2: {variables: {bigmem: "yes"}}
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    made = Cluster(tmp_path_factory.mktemp("site"))
+    try:
+        made.start_controller(*made.init(SETTINGS))
+        made.start("scheduler")
+        for name in ("h1", "h2"):
+            made.start_worker(name, slots=2)
+        turn_on(made)
+        yield made
+        assert "Traceback" not in made.logs()
+    finally:
+        made.close()
+
+
+@pytest.fixture
+def lsf(site, tmp_path):
+    """Two idle hosts of two slots, which a module's tests use in turn, each in an empty folder of its own."""
+    site.work = tmp_path
+    yield Lsf(site)
+    if active := {row["id"] for row in site.json("jobs")}:
+        site.xce("cancel", *active, status=None)
+        site.xce("wait", *active, status=None)
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path / "gate")
