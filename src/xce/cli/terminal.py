@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 _COLOURS = {
     "DONE": "32", "ok": "32", "RUN": "36", "PEND": "33", "HELD": "35", "SUSP": "35",
@@ -46,34 +46,50 @@ def print_table(
     """
     from rich.cells import cell_len, set_cell_size  # commands that print no table do not pay for the import
 
-    texts = (["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows)
-    lines = [dict(zip(headers, cells, strict=True)) for cells in (headers, *texts)]
-    widths = {header: max(cell_len(line[header]) for line in lines) for header in headers}
+    # By columns, since a long one mostly holds a few texts over and over.
+    columns = {
+        header: [header, *_each(printable, ["-" if cell in (None, "") else str(cell) for cell in cells])]
+        for header, *cells in zip(headers, *rows, strict=True)
+    }
+    widths = {header: max(map(cell_len, set(cells))) for header, cells in columns.items()}
     terminal = sys.stdout.isatty()
     if terminal:
-        columns = os.get_terminal_size(sys.stdout.fileno()).columns or 80
-        _fit(widths, shrink or headers[-1:], spare, columns)
+        _fit(widths, shrink or headers[-1:], spare, os.get_terminal_size(sys.stdout.fileno()).columns or 80)
         if not shrink and headers[-1] in widths:
-            lines = [part for line in lines for part in _wrapped(line, headers[-1], widths[headers[-1]])]
+            columns = _wrapped(columns, headers[-1], widths[headers[-1]])
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    for number, line in enumerate(lines):
-        cells = []
-        for header, width in widths.items():
-            cell = line.get(header, "")
-            text = set_cell_size(cell, width - 1) + "…" if cell_len(cell) > width else set_cell_size(cell, width)
-            code = "1" if number == 0 else _COLOURS.get(cell) if header in ("STATE", "STATUS") else None
-            cells.append(f"\033[{code}m{text}\033[0m" if colour and code else text)
-        print("  ".join(cells).rstrip())
+
+    def drawn(header: str, width: int) -> list[str]:
+        def draw(cell: str, code: str | None = None) -> str:
+            gap = width - cell_len(cell)
+            text = set_cell_size(cell, width - 1) + "…" if gap < 0 else cell + " " * gap
+            code = code or (_COLOURS.get(cell) if header in ("STATE", "STATUS") else None)
+            return f"\033[{code}m{text}\033[0m" if colour and code else text
+
+        return [draw(columns[header][0], "1"), *_each(draw, columns[header][1:])]
+
+    lines = zip(*map(drawn, widths, widths.values()), strict=True)
+    sys.stdout.writelines("  ".join(cells).rstrip() + "\n" for cells in lines)
 
 
-def _wrapped(line: dict[str, str], header: str, width: int) -> list[dict[str, str]]:
+def _each(change: Callable[[str], str], cells: list[str]) -> Iterable[str]:
+    return map({cell: change(cell) for cell in set(cells)}.__getitem__, cells)
+
+
+def _wrapped(columns: dict[str, list[str]], header: str, width: int) -> dict[str, list[str]]:
     from textwrap import wrap
 
     from rich.cells import chop_cells
 
     # `wrap` counts characters, and some take two cells.
-    parts = [each for part in wrap(line[header], width) for each in chop_cells(part, width)] or [""]
-    return [line | {header: parts[0]}, *({header: part} for part in parts[1:])]
+    parts = [
+        [each for part in wrap(cell, width) for each in chop_cells(part, width)] or [""] for cell in columns[header]
+    ]
+    spaced = {
+        name: [each for cell, own in zip(cells, parts, strict=True) for each in (cell, *[""] * (len(own) - 1))]
+        for name, cells in columns.items()
+    }
+    return spaced | {header: [each for own in parts for each in own]}
 
 
 def _fit(widths: dict[str, int], flexible: Sequence[str], spare: Sequence[str], columns: int) -> None:
