@@ -36,6 +36,7 @@ CLUSTER: Commands = {
     "up": ("cluster", "start a personal cluster in the background"),
     "down": ("cluster", "stop it"),
     "status": ("cluster", "show the primary and the daemons"),
+    "dashboard": ("dashboard", "print a link that signs you in to the dashboard"),
     "doctor": ("doctor", "check the cluster's health, and say how to mend it"),
     "hosts": ("listing", "list hosts"),
     "queues": ("listing", "list queues"),
