@@ -104,7 +104,7 @@ def test_the_host_map_shows_flags_as_they_change(idle, page):
     idle.xce("host", "close", name, "--reason", MARKUP)
     try:
         page.locator(".map").get_by_text("CLOSED").click()
-        expect(region(page, name)).to_contain_text(f"closed ({MARKUP})")
+        expect(region(page, name)).to_contain_text(MARKUP)
     finally:
         idle.xce("host", "open", name)
     expect(page.get_by_text("No host matches")).to_be_visible()

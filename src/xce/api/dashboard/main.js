@@ -23,7 +23,10 @@ const SOONEST = 1000; // between two loads, however busy the cluster is
 const LATEST = 3000; // usage changes without any commit
 
 const main = document.querySelector("main");
-const pulse = new Pulse(() => (visit.changed(), draw()));
+const pulse = new Pulse(() => {
+  visit.changed();
+  draw();
+});
 let session = null;
 let signedOut = false;
 let linkFailed = new URLSearchParams(location.search).has("signin");

@@ -39,6 +39,7 @@ export class Output {
   async open() {
     this.close();
     const { signal } = (this.#abort = new AbortController());
+    this.state = "reading";
     while (!signal.aborted) {
       try {
         await this.#read(signal);
@@ -47,8 +48,8 @@ export class Output {
         if (signal.aborted) return;
         if (!(error instanceof ApiError)) throw error;
         this.#become("failed", error.message);
-        if (!error.passing) return;
-        await new Promise((resolve) => setTimeout(resolve, RETRY_AFTER));
+        // Even a refusal may pass: the job's host may come back.
+        await new Promise((resolve) => setTimeout(resolve, RETRY_AFTER * (error.passing ? 1 : 10)));
       }
     }
   }

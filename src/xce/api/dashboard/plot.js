@@ -56,9 +56,9 @@ export function plot({ points, series, limit, bars, cursor, label }) {
     h(
       "div.canvas",
       {
-        ...{ role: "slider", tabindex: 0, "aria-label": label, "aria-valuemax": last, "aria-valuenow": cursor.index ?? last },
+        role: "slider", tabindex: 0, "aria-label": label, "aria-valuemax": last, "aria-valuenow": cursor.index ?? last,
         "aria-valuetext": point && `${format.moment(point.time)}: ${reading}`,
-        ...{ onpointermove, onkeydown, onpointerleave: leave, onblur: leave },
+        onpointermove, onkeydown, onpointerleave: leave, onblur: leave,
       },
       h(
         "svg",

@@ -140,7 +140,7 @@ export function runTime(job) {
 export function jobTable(jobs) {
   const note = (job) => {
     if (isWholeArray(job)) return progress(job.counts);
-    return h("span.muted", text((job.reason !== "cancelled" && job.detail) || job.hosts.join(", ")));
+    return h("span.muted", text((job.reason !== "cancelled" && job.detail) || (job.hosts.length ? `on ${job.hosts.join(", ")}` : "")));
   };
   const columns = [
     ["Job", jobLink, "tight"],

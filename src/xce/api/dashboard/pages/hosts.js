@@ -18,6 +18,21 @@ const MEANINGS = {
   BUSY: "It is nearly out of memory, or over a load threshold.",
 };
 
+let latest = { goodUntil: 0 };
+
+/** An answer serves a millisecond for each host, so a large cluster is fetched less often. */
+async function loadHosts() {
+  if (performance.now() < latest.goodUntil) return latest;
+  const hosts = [];
+  let cursor = null;
+  do {
+    const page = await get("hosts", { limit: 1000, cursor });
+    hosts.push(...page.items);
+    cursor = page.next;
+  } while (cursor && hosts.length < MOST_HOSTS);
+  return (latest = { hosts, isCut: Boolean(cursor), goodUntil: performance.now() + hosts.length });
+}
+
 export function hostsPage({ query }) {
   const { show = "", name = "" } = query;
   return {
@@ -26,16 +41,7 @@ export function hostsPage({ query }) {
       heading("Hosts"),
       h("div.filters", switcher("show", [["", "All"], ["flagged", "With flags"], ["free", "With free slots"]], show, "Show"), filter("name", "Name or group", name)),
     ],
-    async load() {
-      const hosts = [];
-      let cursor = null;
-      do {
-        const page = await get("hosts", { limit: 1000, cursor });
-        hosts.push(...page.items);
-        cursor = page.next;
-      } while (cursor && hosts.length < MOST_HOSTS);
-      return { hosts, isCut: Boolean(cursor) };
-    },
+    load: loadHosts,
     view({ hosts, isCut }) {
       if (!hosts.length) return card(null, {}, empty("No hosts yet", "A host appears here when its worker joins.", "xce worker"));
       const fits = (host) =>
@@ -85,7 +91,7 @@ function map(hosts, chosen) {
       settings,
       h("span.line", h("strong.clip", host.name), h("span.amount", `${host.slots_used} / ${host.slots}`)),
       bar([[tone(host), host.slots_used]], host.slots),
-      h("span.flags", host.status.length ? host.status.map((flag) => badge(flag)) : h("span.muted", `${format.size(host.memory_reserved_bytes)} of ${format.size(host.memory_bytes)}`)),
+      h("span.flags", host.status.length ? host.status.map((flag) => badge(flag)) : h("span.muted", `${format.size(Math.max(host.memory_bytes - host.memory_reserved_bytes, 0))} unreserved`)),
     );
   };
   return h("div.map", { class: isDense && "dense", onkeydown: moveOnMap }, hosts.map(tile));
@@ -104,7 +110,7 @@ function hostCard(host) {
   const of = (used, total, show = format.number) => [h("strong", show(used)), ` of ${show(total)}`];
   return card(
     host.name,
-    { aside: h("a", { href: linkHere({ host: null }) }, "Close") },
+    { aside: h("a", { href: linkHere({ host: null }) }, "Hide") },
     h("p.flags", flags(host.status, "open")),
     h("ul.reasons", host.status.map((flag) => h("li", MEANINGS[flag])), host.detail && h("li", h("bdi", host.detail))),
     meter("Slots", of(host.slots_used, host.slots), host.slots_used, host.slots),

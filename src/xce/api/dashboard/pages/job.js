@@ -27,9 +27,12 @@ export function jobPage({ job: named, query, session, redraw, refresh }) {
       (job.counts?.PEND || job.state === "PEND") && loadWhy(),
       ui.isWholeArray(job) && get("jobs", { id: job.id, state: query.state, limit: ELEMENTS_PER_PAGE, cursor: query.cursor }),
     ]);
-    const isBehind = output.state !== "reading" && attemptRead !== job.attempt;
-    if (!elements && job.attempt > 0 && mayControl(job) && (!output.isOpen || isBehind)) output.open();
-    attemptRead = output.state === "reading" || isBehind ? job.attempt : attemptRead;
+    // A stream ends with its job, or when the server stops. A requeue brings more to read.
+    const hasMore = output.state === "ended" && (!job.finished_at || attemptRead !== job.attempt);
+    if (!elements && job.attempt > 0 && mayControl(job) && (!output.isOpen || hasMore)) {
+      attemptRead = job.attempt;
+      output.open();
+    }
     return { job, story, why, elements };
   }
 
@@ -61,7 +64,7 @@ function whyCard({ lines, obstacles, estimated_start: start }) {
   return ui.card(
     "Why it waits",
     { aside: start && `Should start at ${format.moment(start)}` },
-    h("ul.reasons", lines.map((line) => h("li", sentence(line.trim())))),
+    h("ul.reasons", lines.map((line) => h("li", { class: line.startsWith(" ") && "nested" }, line.trim()))),
     holders.length > 0 && h("p.holders", "In its way: ", holders.map((id) => ui.jobLink({ id }))),
   );
 }

@@ -10,7 +10,7 @@ const PAGE_SIZE = 50;
 export function jobsPage({ query, session }) {
   const { state = "", name, user, queue, cursor } = query;
   const pattern = name && (/[*?]/.test(name) ? name : `${name}*`);
-  const isMine = user !== undefined && user === session()?.user;
+  const isMine = () => user !== undefined && user === session()?.user;
   return {
     title: "Jobs",
     head: () => [
@@ -18,10 +18,10 @@ export function jobsPage({ query, session }) {
       h(
         "div.filters",
         switcher("state", STATE_FILTERS, state, "State"),
-        filter("name", "Name, or its start", name),
+        filter("name", "Name", name),
         filter("user", "User", user),
         filter("queue", "Queue", queue),
-        h("a.button", { href: linkHere({ user: isMine ? null : session()?.user, cursor: null }), "aria-current": isMine && "true" }, "Mine"),
+        h("a.button", { href: linkHere({ user: isMine() ? null : session()?.user, cursor: null }), "aria-current": isMine() && "true" }, "Mine"),
       ),
     ],
     load: () => get("jobs", { collapse: true, limit: PAGE_SIZE, state, name: pattern, user, queue, cursor }),
