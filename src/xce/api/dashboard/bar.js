@@ -18,7 +18,11 @@ const ICONS = {
 };
 
 const tool = (icon, label, onclick) =>
-  h("button.icon", { "aria-label": label, title: label, onclick }, h("svg", { viewBox: "0 0 16 16" }, h("path", { d: ICONS[icon] })));
+  h(
+    "button.icon",
+    { "aria-label": label, title: label, onclick },
+    h("svg", { viewBox: "0 0 16 16" }, h("path", { d: ICONS[icon] })),
+  );
 
 export function topBar({ path, session, freshness, signOut }) {
   const section = ([target, title]) =>
@@ -30,7 +34,11 @@ export function topBar({ path, session, freshness, signOut }) {
     h(
       "div.tools",
       session && [
-        h("label.search", h("input", { id: "search", placeholder: "Job id or name", "aria-label": "Find a job", onkeydown: search }), h("kbd", "/")),
+        h(
+          "label.search",
+          h("input", { id: "search", placeholder: "Job id or name", "aria-label": "Find a job", onkeydown: search }),
+          h("kbd", "/"),
+        ),
         h("span.freshness", { "data-state": freshness === "Live" ? "DONE" : "PEND" }, freshness),
         h("bdi.user", { title: session.operator ? "An operator" : null }, session.user),
         tool("keys", "Keyboard shortcuts", showKeys),
@@ -43,7 +51,8 @@ export function topBar({ path, session, freshness, signOut }) {
 
 function search({ key, target }) {
   const text = target.value.trim();
-  if (key === "Enter" && text) location.hash = parseJob(text) ? link(jobPath(parseJob(text))) : link("jobs", { name: text });
+  if (key === "Enter" && text)
+    location.hash = parseJob(text) ? link(jobPath(parseJob(text))) : link("jobs", { name: text });
   if (key === "Enter" || key === "Escape") {
     target.value = "";
     target.blur();
@@ -71,7 +80,15 @@ function showKeys() {
     [["←", "→"], "Move along a plot or the host map"],
     [["?"], "This list"],
   ];
-  const line = ([names, meaning]) => h("div", h("dt", names.map((name) => h("kbd", name))), h("dd", meaning));
+  const line = ([names, meaning]) =>
+    h(
+      "div",
+      h(
+        "dt",
+        names.map((name) => h("kbd", name)),
+      ),
+      h("dd", meaning),
+    );
   ask("Keyboard shortcuts", h("dl.facts", keys.map(line)));
 }
 

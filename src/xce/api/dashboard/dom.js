@@ -68,7 +68,8 @@ function create(tag) {
 
 function set(node, name, value) {
   if (name.startsWith("on")) node[name] = value;
-  else if (name === "style") node.style.cssText = value ?? ""; // the page's policy forbids the attribute
+  else if (name === "style")
+    node.style.cssText = value ?? ""; // the page's policy forbids the attribute
   else if (name === "value") node.value = node === document.activeElement ? node.value : (value ?? "");
   else if (value === null || value === undefined || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value);

@@ -19,7 +19,12 @@ export const duration = known((seconds) => {
   if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
   if (seconds < 10) return `${plain.format(seconds)}s`;
   const whole = Math.floor(seconds);
-  const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "m"], [whole % 60, "s"]];
+  const parts = [
+    [whole / 86400, "d"],
+    [(whole / 3600) % 24, "h"],
+    [(whole / 60) % 60, "m"],
+    [whole % 60, "s"],
+  ];
   const largest = parts.findIndex(([amount]) => amount >= 1);
   const shown = parts.slice(largest, largest + 2).filter(([amount]) => amount >= 1);
   return shown.map(([amount, unit]) => `${Math.floor(amount)}${unit}`).join(" ");

@@ -18,7 +18,13 @@ import { Pulse } from "./pulse.js";
 import { currentRoute, link, parseJob } from "./routes.js";
 import { card, empty } from "./widgets.js";
 
-const PAGES = new Map([["", overviewPage], ["jobs", jobsPage], ["hosts", hostsPage], ["licences", licencesPage], ["queues", queuesPage]]);
+const PAGES = new Map([
+  ["", overviewPage],
+  ["jobs", jobsPage],
+  ["hosts", hostsPage],
+  ["licences", licencesPage],
+  ["queues", queuesPage],
+]);
 const SOONEST = 1000; // between two loads, however busy the cluster is
 const LATEST = 3000; // usage changes without any commit
 
@@ -119,8 +125,13 @@ function signInView() {
 function pageView({ page, data, error }) {
   if (data) return page.view(data);
   if (!error) return h("div.skeleton", { "aria-label": "Loading", role: "img" });
-  const title = error.status === 404 ? "Not found" : error.passing ? "The cluster is unavailable" : "This cannot be shown";
-  return card(null, {}, h("div", { role: "alert" }, empty(title, `${error.message}${error.passing ? " Trying again." : ""}`)));
+  const title =
+    error.status === 404 ? "Not found" : error.passing ? "The cluster is unavailable" : "This cannot be shown";
+  return card(
+    null,
+    {},
+    h("div", { role: "alert" }, empty(title, `${error.message}${error.passing ? " Trying again." : ""}`)),
+  );
 }
 
 function draw() {
@@ -131,11 +142,20 @@ function draw() {
   render(document.getElementById("bar"), topBar({ path: route.path, session, freshness, signOut }));
   render(
     document.getElementById("notice"),
-    problem && data && h("p", h("strong", "Out of date. "), `${problem} This is how things stood at ${format.moment(loadedAt)}. Reconnecting…`),
+    problem &&
+      data &&
+      h(
+        "p",
+        h("strong", "Out of date. "),
+        `${problem} This is how things stood at ${format.moment(loadedAt)}. Reconnecting…`,
+      ),
   );
   main.classList.toggle("stale", Boolean(problem && data));
   main.ariaBusy = !(data || error);
-  render(main, signedOut ? signInView() : h("div.page", { key: route.path }, h("div.head", page.head?.()), pageView(visit)));
+  render(
+    main,
+    signedOut ? signInView() : h("div.page", { key: route.path }, h("div.head", page.head?.()), pageView(visit)),
+  );
 }
 
 function arrive() {

@@ -64,7 +64,7 @@ export class Output {
     const [reader, decoder] = [response.body.getReader(), new TextDecoder()];
     this.#become("reading");
     let [text, bytes] = ["", 0];
-    for (let part; !(part = await reader.read().catch(unreachable)).done; ) {
+    for (let part; !(part = await reader.read().catch(unreachable)).done;) {
       bytes += part.value.length;
       this.#text = text = (text + decoder.decode(part.value, { stream: true })).slice(-2 * TAIL_BYTES);
       this.isCut = bytes >= TAIL_BYTES;
@@ -80,7 +80,8 @@ export class Output {
     const { node } = this;
     const atEnd = node.scrollHeight - node.scrollTop - node.clientHeight < 24;
     const [before, now] = [this.#shown.data, readable(this.#text)];
-    if (now.startsWith(before)) this.#shown.appendData(now.slice(before.length)); // which keeps a selection
+    if (now.startsWith(before))
+      this.#shown.appendData(now.slice(before.length)); // which keeps a selection
     else this.#shown.data = now;
     this.isEmpty = !now;
     this.#onChange();

@@ -24,12 +24,19 @@ export function plot({ points, series, limit, bars, cursor, label }) {
 
   const shapes = series.map(({ field, tone }, depth) => {
     if (bars) {
-      const column = (point, x) => `M${x + 0.1} ${y(stacked(point, depth))}V${y(stacked(point, depth + 1))}h.8V${y(stacked(point, depth))}z`;
-      return h("path.solid", { "data-state": tone, d: points.map((point, x) => (point[field] ? column(point, x) : "")).join("") });
+      const column = (point, x) =>
+        `M${x + 0.1} ${y(stacked(point, depth))}V${y(stacked(point, depth + 1))}h.8V${y(stacked(point, depth))}z`;
+      return h("path.solid", {
+        "data-state": tone,
+        d: points.map((point, x) => (point[field] ? column(point, x) : "")).join(""),
+      });
     }
     const heights = points.map((point) => y(point[field]));
     const line = `M0 ${heights[0]}${heights.map((height, x) => `L${x + 0.5} ${height}`).join("")}H${points.length}`;
-    return [h("path.area", { "data-state": tone, d: `${line}V100H0z` }), h("path.line", { "data-state": tone, d: line })];
+    return [
+      h("path.area", { "data-state": tone, d: `${line}V100H0z` }),
+      h("path.line", { "data-state": tone, d: line }),
+    ];
   });
 
   const isLong = Date.parse(points[last].time) - Date.parse(points[0].time) > 2 * 86_400_000;
@@ -52,13 +59,24 @@ export function plot({ points, series, limit, bars, cursor, label }) {
 
   return h(
     "div.plot",
-    h("div.scale", { "aria-hidden": "true" }, [top, top / 2, 0].map((value) => h("span", format.compact(value)))),
+    h(
+      "div.scale",
+      { "aria-hidden": "true" },
+      [top, top / 2, 0].map((value) => h("span", format.compact(value))),
+    ),
     h(
       "div.canvas",
       {
-        role: "slider", tabindex: 0, "aria-label": label, "aria-valuemax": last, "aria-valuenow": cursor.index ?? last,
+        role: "slider",
+        tabindex: 0,
+        "aria-label": label,
+        "aria-valuemax": last,
+        "aria-valuenow": cursor.index ?? last,
         "aria-valuetext": point && `${format.moment(point.time)}: ${reading}`,
-        onpointermove, onkeydown, onpointerleave: leave, onblur: leave,
+        onpointermove,
+        onkeydown,
+        onpointerleave: leave,
+        onblur: leave,
       },
       h(
         "svg",
@@ -77,7 +95,9 @@ export function plot({ points, series, limit, bars, cursor, label }) {
     h(
       "div.times",
       { "aria-hidden": "true" },
-      ticks.map((index) => h("span", { style: `left: ${across(index)}%` }, (isLong ? format.day : format.minute)(points[index].time))),
+      ticks.map((index) =>
+        h("span", { style: `left: ${across(index)}%` }, (isLong ? format.day : format.minute)(points[index].time)),
+      ),
     ),
   );
 }

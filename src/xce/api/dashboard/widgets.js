@@ -53,7 +53,11 @@ export const text = (value) => h("bdi.clip", { title: value }, value);
 export function bar(parts, total, attributes = { "aria-hidden": "true" }) {
   const width = (amount) => `width: ${total ? Math.min(amount / total, 1) * 100 : 0}%`;
   const shown = parts.filter(([, amount]) => amount > 0);
-  return h("span.bar", attributes, shown.map(([tone, amount]) => h("i", { key: tone, "data-state": tone, style: width(amount) })));
+  return h(
+    "span.bar",
+    attributes,
+    shown.map(([tone, amount]) => h("i", { key: tone, "data-state": tone, style: width(amount) })),
+  );
 }
 
 export function progress(counts) {
@@ -77,7 +81,10 @@ export function meter(label, reading, used, total, tone = "RUN") {
 
 export function facts(entries) {
   const given = Object.entries(entries).filter(([, value]) => value !== null && value !== undefined && value !== "");
-  return h("dl.facts", given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** A column is its title, a function from the row to its cell, and its classes. */
@@ -140,7 +147,10 @@ export function runTime(job) {
 export function jobTable(jobs) {
   const note = (job) => {
     if (isWholeArray(job)) return progress(job.counts);
-    return h("span.muted", text((job.reason !== "cancelled" && job.detail) || (job.hosts.length ? `on ${job.hosts.join(", ")}` : "")));
+    return h(
+      "span.muted",
+      text((job.reason !== "cancelled" && job.detail) || (job.hosts.length ? `on ${job.hosts.join(", ")}` : "")),
+    );
   };
   const columns = [
     ["Job", jobLink, "tight"],

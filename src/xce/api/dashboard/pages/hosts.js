@@ -39,20 +39,40 @@ export function hostsPage({ query }) {
     title: "Hosts",
     head: () => [
       heading("Hosts"),
-      h("div.filters", switcher("show", [["", "All"], ["flagged", "With flags"], ["free", "With free slots"]], show, "Show"), filter("name", "Name or group", name)),
+      h(
+        "div.filters",
+        switcher(
+          "show",
+          [
+            ["", "All"],
+            ["flagged", "With flags"],
+            ["free", "With free slots"],
+          ],
+          show,
+          "Show",
+        ),
+        filter("name", "Name or group", name),
+      ),
     ],
     load: loadHosts,
     view({ hosts, isCut }) {
-      if (!hosts.length) return card(null, {}, empty("No hosts yet", "A host appears here when its worker joins.", "xce worker"));
+      if (!hosts.length)
+        return card(null, {}, empty("No hosts yet", "A host appears here when its worker joins.", "xce worker"));
       const fits = (host) =>
         (host.name.includes(name) || host.groups.includes(name)) &&
-        (show === "flagged" ? host.status.length > 0 : show !== "free" || (!host.status.length && host.slots_used < host.slots));
+        (show === "flagged"
+          ? host.status.length > 0
+          : show !== "free" || (!host.status.length && host.slots_used < host.slots));
       const [shown, chosen] = [hosts.filter(fits), hosts.find((host) => host.name === query.host)];
       const title = `${isCut ? "The first " : ""}${format.count(shown.length, "host")}`;
       return h(
         "div.columns",
         { class: !chosen && "single" },
-        card(title, { label: "Host map", aside: legend(shown) }, shown.length ? map(shown, chosen) : empty("No host matches", "Try another filter.")),
+        card(
+          title,
+          { label: "Host map", aside: legend(shown) },
+          shown.length ? map(shown, chosen) : empty("No host matches", "Try another filter."),
+        ),
         chosen && hostCard(chosen),
       );
     },
@@ -64,10 +84,15 @@ const tone = (host) => (isDown(host) ? "EXIT" : host.status.length ? "PEND" : "R
 
 function legend(hosts) {
   const [used, slots] = ["slots_used", "slots"].map((field) => format.number(sum(hosts.map((host) => host[field]))));
-  const flagged = Object.keys(MEANINGS).map((flag) => [flag, hosts.filter((host) => host.status.includes(flag)).length]);
+  const flagged = Object.keys(MEANINGS).map((flag) => [
+    flag,
+    hosts.filter((host) => host.status.includes(flag)).length,
+  ]);
   return [
     h("span.key", { "data-state": "RUN" }, `${used} of ${slots} slots in use`),
-    flagged.map(([flag, amount]) => amount > 0 && h("span.key", { "data-state": flag }, `${format.number(amount)} ${flag}`)),
+    flagged.map(
+      ([flag, amount]) => amount > 0 && h("span.key", { "data-state": flag }, `${format.number(amount)} ${flag}`),
+    ),
   ];
 }
 
@@ -91,7 +116,12 @@ function map(hosts, chosen) {
       settings,
       h("span.line", h("strong.clip", host.name), h("span.amount", `${host.slots_used} / ${host.slots}`)),
       bar([[tone(host), host.slots_used]], host.slots),
-      h("span.flags", host.status.length ? host.status.map((flag) => badge(flag)) : h("span.muted", `${format.size(Math.max(host.memory_bytes - host.memory_reserved_bytes, 0))} unreserved`)),
+      h(
+        "span.flags",
+        host.status.length
+          ? host.status.map((flag) => badge(flag))
+          : h("span.muted", `${format.size(Math.max(host.memory_bytes - host.memory_reserved_bytes, 0))} unreserved`),
+      ),
     );
   };
   return h("div.map", { class: isDense && "dense", onkeydown: moveOnMap }, hosts.map(tile));
@@ -112,9 +142,18 @@ function hostCard(host) {
     host.name,
     { aside: h("a", { href: linkHere({ host: null }) }, "Hide") },
     h("p.flags", flags(host.status, "open")),
-    h("ul.reasons", host.status.map((flag) => h("li", MEANINGS[flag])), host.detail && h("li", h("bdi", host.detail))),
+    h(
+      "ul.reasons",
+      host.status.map((flag) => h("li", MEANINGS[flag])),
+      host.detail && h("li", h("bdi", host.detail)),
+    ),
     meter("Slots", of(host.slots_used, host.slots), host.slots_used, host.slots),
-    meter("Memory reserved", of(host.memory_reserved_bytes, host.memory_bytes, format.size), host.memory_reserved_bytes, host.memory_bytes),
+    meter(
+      "Memory reserved",
+      of(host.memory_reserved_bytes, host.memory_bytes, format.size),
+      host.memory_reserved_bytes,
+      host.memory_bytes,
+    ),
     host.resources.map(({ name, used, total }) => meter(name, of(used, total), used, total)),
     facts({ Type: host.type, Model: host.model, Groups: host.groups.join(", ") }),
     facts(Object.fromEntries(Object.entries(host.variables).map(([name, value]) => [name, String(value)]))),

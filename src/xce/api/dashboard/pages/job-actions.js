@@ -34,7 +34,10 @@ export function actions(job, refresh) {
     any("PEND") && button("Hold", { route: "hold", done: "Held" }),
     any("HELD") && button("Release", { route: "release", done: "Released" }),
     isArray && any("EXIT") && button("Requeue failed", { route: "requeue", query: { failed: true }, done: "Requeued" }),
-    any("RUN,SUSP,UNKNOWN,DONE,EXIT") && job.reason !== "cancelled" && button("Requeue", { route: "requeue", done: "Requeued", warning: rerun }),
-    any("PEND,HELD,RUN,SUSP,UNKNOWN") && button("Cancel", { route: "cancel", done: "Cancelled", warning: end, danger: true }),
+    any("RUN,SUSP,UNKNOWN,DONE,EXIT") &&
+      job.reason !== "cancelled" &&
+      button("Requeue", { route: "requeue", done: "Requeued", warning: rerun }),
+    any("PEND,HELD,RUN,SUSP,UNKNOWN") &&
+      button("Cancel", { route: "cancel", done: "Cancelled", warning: end, danger: true }),
   ];
 }

@@ -21,7 +21,14 @@ export function jobsPage({ query, session }) {
         filter("name", "Name", name),
         filter("user", "User", user),
         filter("queue", "Queue", queue),
-        h("a.button", { href: linkHere({ user: isMine() ? null : session()?.user, cursor: null }), "aria-current": isMine() && "true" }, "Mine"),
+        h(
+          "a.button",
+          {
+            href: linkHere({ user: isMine() ? null : session()?.user, cursor: null }),
+            "aria-current": isMine() && "true",
+          },
+          "Mine",
+        ),
       ),
     ],
     load: () => get("jobs", { collapse: true, limit: PAGE_SIZE, state, name: pattern, user, queue, cursor }),
@@ -30,7 +37,10 @@ export function jobsPage({ query, session }) {
         state || name || user || queue || cursor
           ? empty("No job matches", h("a", { href: link("jobs") }, "Clear the filters"))
           : empty("No jobs yet", "Submit one, and it appears here.", "xce submit --array 1-100 -- sleep 1");
-      return [card(null, { flush: true, label: "Jobs" }, items.length ? jobTable(items) : none), pager(next, ["Newest", "Older"])];
+      return [
+        card(null, { flush: true, label: "Jobs" }, items.length ? jobTable(items) : none),
+        pager(next, ["Newest", "Older"]),
+      ];
     },
   };
 }

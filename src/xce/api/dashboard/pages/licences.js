@@ -30,10 +30,28 @@ function resourceCard({ name, total, used, outside, free, status, detail, holder
     h(
       "div.summary",
       h("p.total", h("strong", format.number(used + (outside ?? 0))), ` of ${format.number(total)} in use`),
-      bar([["RUN", used], ["HELD", outside]], total),
-      h("p.keys", key("RUN", used, "by jobs"), outside !== null && key("HELD", outside, "outside the cluster"), key("free", free, "free")),
+      bar(
+        [
+          ["RUN", used],
+          ["HELD", outside],
+        ],
+        total,
+      ),
+      h(
+        "p.keys",
+        key("RUN", used, "by jobs"),
+        outside !== null && key("HELD", outside, "outside the cluster"),
+        key("free", free, "free"),
+      ),
       detail && h("p.muted", detail),
     ),
-    holders.length ? table(columns, holders, (holder) => holder.id, (holder) => link(jobPath(holder))) : h("p.none", "No job holds any."),
+    holders.length
+      ? table(
+          columns,
+          holders,
+          (holder) => holder.id,
+          (holder) => link(jobPath(holder)),
+        )
+      : h("p.none", "No job holds any."),
   );
 }

@@ -6,7 +6,12 @@ import { link } from "../routes.js";
 import { bar, card, empty, heading, inStates, jobTable, sum, switcher } from "../widgets.js";
 
 // Each period's name, and how often its plots are worth fetching.
-const PERIODS = new Map([["10m", ["10 min", 2500]], ["1h", ["Hour", 10_000]], ["1d", ["Day", 60_000]], ["7d", ["Week", 300_000]]]);
+const PERIODS = new Map([
+  ["10m", ["10 min", 2500]],
+  ["1h", ["Hour", 10_000]],
+  ["1d", ["Day", 60_000]],
+  ["7d", ["Week", 300_000]],
+]);
 const LATEST_JOBS = 8;
 
 export function overviewPage({ query, redraw }) {
@@ -21,19 +26,37 @@ export function overviewPage({ query, redraw }) {
   };
   return {
     title: "Overview",
-    head: () => heading("Overview", switcher("period", [...PERIODS].map(([value, [name]]) => [value, name]), period, "Period")),
+    head: () =>
+      heading(
+        "Overview",
+        switcher(
+          "period",
+          [...PERIODS].map(([value, [name]]) => [value, name]),
+          period,
+          "Period",
+        ),
+      ),
     async load() {
-      const [status, timeline, jobs] = await Promise.all([get("status"), loadTimeline(), get("jobs", { collapse: true, limit: LATEST_JOBS })]);
+      const [status, timeline, jobs] = await Promise.all([
+        get("status"),
+        loadTimeline(),
+        get("jobs", { collapse: true, limit: LATEST_JOBS }),
+      ]);
       return { status, timeline, jobs: jobs.items };
     },
     view: ({ status, timeline, jobs }) => [
-      h("div.faults", status.faults.map((fault) => h("p", fault))),
+      h(
+        "div.faults",
+        status.faults.map((fault) => h("p", fault)),
+      ),
       figures(status),
       plots(status, timeline, cursor),
       card(
         "Latest jobs",
         { flush: true, aside: h("a", { href: link("jobs") }, "All jobs") },
-        jobs.length ? jobTable(jobs) : empty("No jobs yet", "Submit one, and it appears here.", "xce submit --array 1-100 -- sleep 1"),
+        jobs.length
+          ? jobTable(jobs)
+          : empty("No jobs yet", "Submit one, and it appears here.", "xce submit --array 1-100 -- sleep 1"),
       ),
     ],
   };
@@ -49,10 +72,38 @@ function figures({ jobs, slots, slots_used: used, hosts, hosts_open: open }) {
   const troubled = [some("SUSP", "suspended"), some("UNKNOWN", "out of contact")].filter(Boolean).join(", ");
   return h(
     "div.figures",
-    figure("Running", link("jobs", { state: running }), format.number(inStates(jobs, running)), troubled || "jobs and elements"),
-    figure("Waiting", link("jobs", { state: waiting }), format.number(inStates(jobs, waiting)), some("HELD", "of them held") || "jobs and elements"),
-    figure("Slots in use", link("hosts"), format.percent(slots ? used / slots : 0), `${format.number(used)} of ${format.number(slots)}`, bar([["RUN", used]], slots)),
-    figure("Hosts open", link("hosts"), format.number(open), `of ${format.number(hosts)}`, bar([["DONE", open], ["PEND", hosts - open]], hosts)),
+    figure(
+      "Running",
+      link("jobs", { state: running }),
+      format.number(inStates(jobs, running)),
+      troubled || "jobs and elements",
+    ),
+    figure(
+      "Waiting",
+      link("jobs", { state: waiting }),
+      format.number(inStates(jobs, waiting)),
+      some("HELD", "of them held") || "jobs and elements",
+    ),
+    figure(
+      "Slots in use",
+      link("hosts"),
+      format.percent(slots ? used / slots : 0),
+      `${format.number(used)} of ${format.number(slots)}`,
+      bar([["RUN", used]], slots),
+    ),
+    figure(
+      "Hosts open",
+      link("hosts"),
+      format.number(open),
+      `of ${format.number(hosts)}`,
+      bar(
+        [
+          ["DONE", open],
+          ["PEND", hosts - open],
+        ],
+        hosts,
+      ),
+    ),
   );
 }
 
@@ -68,7 +119,10 @@ function plots(status, { items: points }, cursor) {
     }),
     panel("Waiting", null, { series: [{ field: "waiting", label: "waiting", tone: "PEND" }] }),
     panel("Ended", [key("DONE", `${total("done")} done`), key("EXIT", `${total("failed")} failed`)], {
-      series: [{ field: "done", label: "done", tone: "DONE" }, { field: "failed", label: "failed", tone: "EXIT" }],
+      series: [
+        { field: "done", label: "done", tone: "DONE" },
+        { field: "failed", label: "failed", tone: "EXIT" },
+      ],
       bars: true,
     }),
   );

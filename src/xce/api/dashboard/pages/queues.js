@@ -29,22 +29,45 @@ function queuesCard(queues) {
   const most = Math.max(...queues.map((queue) => queue.running + queue.pending));
   const target = (queue) => link("jobs", { queue: queue.name });
   const columns = [
-    ["Queue", (queue) => [h("a", { href: target(queue) }, queue.name), queue.default && h("small", "default")], "tight strong"],
+    [
+      "Queue",
+      (queue) => [h("a", { href: target(queue) }, queue.name), queue.default && h("small", "default")],
+      "tight strong",
+    ],
     ["Status", (queue) => h("span.flags", flags(queue.status, "open")), "tight"],
     ["Description", (queue) => h("span.muted", text(queue.description)), "wide spare"],
     ["Priority", (queue) => queue.priority, "number"],
     ["Running", (queue) => format.number(queue.running), "number"],
     ["Waiting", (queue) => format.number(queue.pending), "number"],
-    ["Load", (queue) => bar([["RUN", queue.running], ["PEND", queue.pending]], most), "roomy spare"],
+    [
+      "Load",
+      (queue) =>
+        bar(
+          [
+            ["RUN", queue.running],
+            ["PEND", queue.pending],
+          ],
+          most,
+        ),
+      "roomy spare",
+    ],
   ];
-  return card("Queues", { flush: true }, table(columns, queues, (queue) => queue.name, target));
+  return card(
+    "Queues",
+    { flush: true },
+    table(columns, queues, (queue) => queue.name, target),
+  );
 }
 
 function sharesCard(shares) {
   const account = ({ path, kind, name }) =>
     h("span.branch", { style: `--depth: ${path.length - 1}` }, text(name), h("small", kind));
   const balance = ({ used, entitled }) =>
-    h("span.balance", { style: `--mark: ${entitled * 100}%` }, bar([[used > entitled * 1.05 ? "PEND" : "RUN", used]], 1));
+    h(
+      "span.balance",
+      { style: `--mark: ${entitled * 100}%` },
+      bar([[used > entitled * 1.05 ? "PEND" : "RUN", used]], 1),
+    );
   const columns = [
     ["Account", account, "wide strong"],
     ["Shares", (share) => format.number(share.shares), "number"],
@@ -52,7 +75,11 @@ function sharesCard(shares) {
     ["Used", (share) => format.percent(share.used), "number"],
     ["Use against entitlement", balance, "roomy spare"],
   ];
-  const none = empty("No shares to show", "With fair share in the configuration, those who have used least go first.", "fair_share: {}");
+  const none = empty(
+    "No shares to show",
+    "With fair share in the configuration, those who have used least go first.",
+    "fair_share: {}",
+  );
   return card(
     "Fair share",
     { flush: true, aside: shares.length > 0 && "Among the accounts of one branch" },
@@ -72,5 +99,9 @@ function usageCard(usage) {
   ];
   const rows = usage?.items?.toSorted((one, other) => other.slot_seconds - one.slot_seconds);
   const note = usage ? (usage.error?.message ?? "No job has run in this time.") : "Adding up…";
-  return card("Use in the last week", { flush: true }, rows?.length ? table(columns, rows, (row) => row.user) : h("p.none", note));
+  return card(
+    "Use in the last week",
+    { flush: true },
+    rows?.length ? table(columns, rows, (row) => row.user) : h("p.none", note),
+  );
 }
