@@ -54,5 +54,8 @@ def test_an_installed_xce_runs_a_job_outside_the_checkout(cluster, tmp_path, sou
 
     assert cluster.xce("run", "--", "echo", "hello", program=venv / "bin/xce").stdout == "hello\n"
     assert Path(f"/proc/{cluster.daemon('worker')['pid']}/cmdline").read_text().startswith(str(venv))
+    for file in (CHECKOUT / "src/xce/api/dashboard").rglob("*.*"):
+        path = file.relative_to(CHECKOUT / "src")
+        assert [found.read_bytes() for found in venv.glob(f"lib/*/site-packages/{path}")] == [file.read_bytes()]
     for program in ("xcecd", "xceadmin", "xce_scheduler"):
         assert "example:" in cluster.xce("--help", program=venv / "bin" / program).stdout
