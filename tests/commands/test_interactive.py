@@ -11,7 +11,7 @@ from tests.harness import kill, until
 
 ALLOCATE = """
 import os, subprocess, sys
-from xce.cli.submit import connect_or_start
+from xce.cli.submitter import connect_or_start
 from xce.client.allocation import Allocation
 
 request = {"options": {"name": "held", "cwd": os.getcwdb()}, "execution": {"variables": {"MINE": "{job}"}}}

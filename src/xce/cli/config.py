@@ -6,8 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from xce.cli.parsing import Parser, read_file
+from xce.cli.parsing import Parser
 from xce.cli.terminal import say
+from xce.cli.values import read_file
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model import config_file, limits

@@ -6,7 +6,8 @@ import re
 import socket
 
 from xce.cli import sim
-from xce.cli.parsing import Parser, checked, parse_name, parse_resource, whole
+from xce.cli.parsing import Parser, checked, whole
+from xce.cli.values import parse_name, parse_resource
 from xce.home import Home, remove_files
 from xce.model.address import format_address, is_loopback, parse_address
 from xce.model.errors import BadInput

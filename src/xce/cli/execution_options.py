@@ -5,7 +5,8 @@ import os
 import re
 from typing import Any
 
-from xce.cli.parsing import Parser, checked, parse_label
+from xce.cli.parsing import Parser, checked
+from xce.cli.values import parse_label
 from xce.model.errors import BadInput
 from xce.model.option_values import parse_path, parse_signal
 from xce.model.units import parse_duration

@@ -6,8 +6,8 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 
-from xce.cli.parsing import read_file
 from xce.cli.terminal import count, say
+from xce.cli.values import read_file
 from xce.model import limits
 from xce.model.errors import BadInput
 

@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from xce.cli.job_files import read_items
-from xce.cli.parsing import Parser, checked, parse_label, parse_named, parse_resource, parse_text, whole
+from xce.cli.parsing import Parser, checked, whole
 from xce.cli.terminal import say
-from xce.client.folder import here as here
+from xce.cli.values import parse_label, parse_named, parse_resource, parse_text
 from xce.client.folder import parse_folder
 from xce.model import limits
 from xce.model.errors import BadInput

@@ -3,8 +3,9 @@
 import os
 import time
 
-from xce.cli.parsing import Parser, checked, parse_name, parse_text
+from xce.cli.parsing import Parser, checked
 from xce.cli.terminal import count, say
+from xce.cli.values import parse_name, parse_text
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.errors import BadInput

@@ -4,7 +4,8 @@ import argparse
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from xce.cli.parsing import Parser, checked, parse_label, parse_named
+from xce.cli.parsing import Parser, checked
+from xce.cli.values import parse_label, parse_named
 from xce.client.connection import Connection
 from xce.client.jobs import ACTIVE, ENDED, Ref, batches, expand
 from xce.model import limits

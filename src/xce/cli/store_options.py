@@ -11,7 +11,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from xce.cli.daemons import parse_addresses
-from xce.cli.parsing import Parser, checked, parse_label, read_file
+from xce.cli.parsing import Parser, checked
+from xce.cli.values import parse_label, read_file
 from xce.model.errors import BadInput
 from xce.model.limits import MIB
 from xce.store.settings import EtcdSettings, open_log

@@ -3,19 +3,17 @@
 import argparse
 import os
 import re
-import resource
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from xce.cli import execution_options, job_options
 from xce.cli.job_files import directives, read_script
-from xce.cli.parsing import Parser, parse_text
+from xce.cli.parsing import Parser
+from xce.cli.submitter import connect_or_start, own_environment, own_settings
 from xce.cli.terminal import say
-from xce.client.connection import Connection
-from xce.home import Home
+from xce.cli.values import parse_text
+from xce.client.folder import here
 from xce.model.errors import BadInput, XceError
-from xce.model.limits import CARRIED_LIMITS
 
 
 def submit(prog: str, argv: list[str]) -> None:
@@ -80,7 +78,7 @@ def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> tuple[di
 
     options = job_options.to_request(given)
     options.setdefault("name", parse_text(os.path.basename(name)[:255]))
-    options["cwd"] = options.get("cwd") or job_options.here()
+    options["cwd"] = options.get("cwd") or here()
     options["environment"] = own_environment() + options["environment"]
     request = {"options": options, "argv": list(map(os.fsencode, words)), "script": script, **own_settings()}
     execution_options.add_to_request(request, given)
@@ -96,13 +94,6 @@ def _given(arguments: argparse.Namespace) -> job_options.Given:
     return job_options.given_options(arguments) | execution_options.given_options(arguments)
 
 
-def own_settings() -> dict[str, Any]:
-    """The fields of a submission that a job takes from this process."""
-    os.umask(umask := os.umask(0o077))
-    limits = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in CARRIED_LIMITS}
-    return {"umask": umask, "limits": limits, "host": os.uname().nodename}
-
-
 def _check_command(name: str, given: job_options.Given) -> None:
     """The job's host may have commands that this one lacks, so a doubtful one gets only a warning."""
     if not name:
@@ -116,12 +107,6 @@ def _check_command(name: str, given: job_options.Given) -> None:
             say(f"{name} is looked for in PATH. For the file in this folder, write ./{name}.")
 
 
-def own_environment() -> list[bytes]:
-    """As this command was given it: in the C locale, Python adds an LC_CTYPE to os.environ."""
-    with open("/proc/self/environ", "rb") as file:
-        return [variable for variable in file.read().split(b"\0") if b"=" in variable]
-
-
 def _directives(script: bytes, path: str) -> job_options.Given:
     parser, given = Parser("xce submit", add_help=False), job_options.Given()
     _add_options(parser)
@@ -131,25 +116,6 @@ def _directives(script: bytes, path: str) -> job_options.Given:
         except BadInput as error:
             raise BadInput(f"{place}: {error}") from None
     return given
-
-
-def connect_or_start(tell: Callable[[str], object] = say) -> Connection:
-    """Starts a personal cluster if there is none, or if `xce up` looks after it and it is not running."""
-    home = Home.find()
-    answers = False
-    if home.exists():
-        connection = Connection(home)
-        if not os.path.exists(home.up_settings):
-            return connection
-        # Without its supervisor, a cluster that answers may have no worker, and would never get one.
-        if (answers := connection.connect()) and any(daemon.role == "supervisor" for daemon in home.daemons()):
-            return connection
-        connection.close()
-    from xce.cli.personal import bring_up  # only a first command pays for the import
-
-    if bring_up(home) and not answers:
-        tell(f"Started a personal cluster in {home.path}. `xce down` stops it.")
-    return Connection(home)
 
 
 def _job_of(answer: dict[str, Any]) -> int:

@@ -1,7 +1,8 @@
 """`xce token`."""
 
-from xce.cli.parsing import Parser, checked, parse_text
+from xce.cli.parsing import Parser, checked
 from xce.cli.terminal import print_json_list, print_table
+from xce.cli.values import parse_text
 from xce.client import tokens
 from xce.client.connection import Connection
 from xce.home import Home

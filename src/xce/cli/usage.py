@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from xce.cli import past
-from xce.cli.parsing import Parser, checked, parse_label
+from xce.cli.parsing import Parser, checked
 from xce.cli.terminal import print_json_list, print_table, printable, say
+from xce.cli.values import parse_label
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.errors import BadInput, suggest

@@ -12,9 +12,10 @@ from pathlib import Path
 import msgspec
 
 from xce.cli import past
-from xce.cli.parsing import Parser, checked, parse_text, whole
+from xce.cli.parsing import Parser, checked, whole
 from xce.cli.progress import progress
 from xce.cli.terminal import print_table, printable, say
+from xce.cli.values import parse_text
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.config import Config

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from xce.cli.parsing import parse_label
+from xce.cli.values import parse_label
 from xce.client.connection import Connection
 from xce.client.jobs import ENDED, Ref, Row, expand, rows
 from xce.compat.lsf.errors import Rejected

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import NamedTuple
 
-from xce.cli.parsing import parse_text
+from xce.cli.values import parse_text
 from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.values import shell_line
 from xce.compat.scripts import read_script

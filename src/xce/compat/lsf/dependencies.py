@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from xce.cli.parsing import parse_label
+from xce.cli.values import parse_label
 from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.logic import Logic
 from xce.model.errors import BadInput, suggest

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from xce.cli.parsing import parse_whole
+from xce.cli.values import parse_whole
 from xce.client.connection import Connection
 from xce.client.jobs import ACTIVE, ENDED, Ref, Row
 from xce.compat.lsf import details, fields

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from xce.cli.job_options import here
-from xce.cli.parsing import parse_label, parse_text, parse_whole
+from xce.cli.values import parse_label, parse_text, parse_whole
 from xce.client.connection import Connection
+from xce.client.folder import here
 from xce.compat.lsf import settings, values
 from xce.compat.lsf.dependencies import parse_dependency
 from xce.compat.lsf.requirements import Requirement

@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from xce.cli.parsing import parse_label
+from xce.cli.values import parse_label
 from xce.client.jobs import Row, rows
 from xce.compat.lsf import fields, job_options, settings, values
 from xce.compat.lsf.choosing import FILTERS, Choice

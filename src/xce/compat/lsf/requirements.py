@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from xce.cli.parsing import parse_whole
+from xce.cli.values import parse_whole
 from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.selection import LOAD_INDICES, Selection
 from xce.compat.lsf.values import MOST_SLOTS, NUMBER, parse_memory, parse_minutes

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from xce.cli.job_options import here
-from xce.cli.parsing import parse_text
-from xce.cli.submit import connect_or_start, own_environment, own_settings
+from xce.cli.submitter import connect_or_start, own_environment, own_settings
+from xce.cli.values import parse_text
+from xce.client.folder import here
 from xce.compat.dialect import commands_folder, interpreter_folder
 from xce.compat.lsf import commands, job_options, settings, values
 from xce.compat.lsf.job_options import Options

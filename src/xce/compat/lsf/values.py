@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from xce.cli.parsing import parse_label, parse_text, parse_whole
+from xce.cli.values import parse_label, parse_text, parse_whole
 from xce.compat.lsf.errors import Rejected
 from xce.compat.options import Warn
 from xce.model import limits
