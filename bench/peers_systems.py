@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -139,6 +140,8 @@ def _xce(ground, cluster, others=()):
 def personal_cluster(ground):
     with closing(Installed(ground, as_root=False)) as cluster:
         cluster.xce("up", "--slots", SLOTS)
+        exports = (word.rstrip(";").partition("=") for word in shlex.split(cluster.xce("compat", "env").stdout))
+        cluster.env["PATH"] = next(value for name, _, value in exports if name == "PATH")  # with bsub and sbatch
         with _xce(ground, cluster) as system:
             yield system
 

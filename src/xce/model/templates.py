@@ -13,7 +13,7 @@ _OF_THE_JOB = (
     *("first_host", "host_count", "host_list", "slot_count", "slot_counts", "slot_hosts", "hosts_and_slots"),
 )
 _OF_THE_HOST = ("host", "host_index", "host_slots", "host_memory_mb", "gpu_count", "gpu_ids", "slot_file")
-_KNOWN = re.compile("|".join((*_OF_THE_JOB, *_OF_THE_HOST, "task_counts:[1-9][0-9]{0,8}:[0-9]{1,9}")))
+_KNOWN = "|".join((*_OF_THE_JOB, *_OF_THE_HOST, "task_counts:[1-9][0-9]{0,8}:[0-9]{1,9}"))
 _PLACEHOLDER = re.compile(r"\{\{|\{([^{}]*)\}")
 
 
@@ -30,7 +30,7 @@ def literal(text: str) -> str:
 
 def unknown_placeholder(template: str) -> str | None:
     found = (match for match in _PLACEHOLDER.finditer(template) if match[1] is not None)
-    return next((match[0] for match in found if not _KNOWN.fullmatch(match[1])), None)
+    return next((match[0] for match in found if not re.fullmatch(_KNOWN, match[1])), None)
 
 
 def fill(template: str, value_of: Callable[[str], object]) -> str | None:
