@@ -48,9 +48,9 @@ class Shell:
         return seen
 
     def press_tab_after(self, text):
-        """All that the terminal then shows."""
+        """All that the terminal then shows, less its control sequences."""
         os.write(self._terminal, f"{text}\t\x14".encode())
-        return self._read_until(r"(?s)<<.*>>.*\n")
+        return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", " ", self._read_until(r"(?s)<<.*>>.*\n"))
 
     def completed(self, text):
         return re.search("<<(.*)>>", self.press_tab_after(text))[1].strip()
