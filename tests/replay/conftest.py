@@ -23,7 +23,7 @@ def live(tmp_path):
 @pytest.fixture
 def reverse_picker(monkeypatch):
     """From the call on, the youngest job goes first, as it might in another version."""
-    return lambda: monkeypatch.setattr(picker, "rank", lambda job, spec: (-spec.priority, -job))
+    return lambda: monkeypatch.setattr(picker, "place_of", lambda demand: (-demand.spec.priority, -demand.job, 0))
 
 
 @pytest.fixture(autouse=True)
