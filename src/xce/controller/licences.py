@@ -155,8 +155,9 @@ def _estimate(last: OutsideUse, report: Report, hosts: set[str], own: Callable[[
         return OutsideUse(report.total, outside_of(_ANYONE, used, last.outside))
     held: Counter[str] = Counter()
     for holder in report.holders:
-        if (host := _short(holder.host)) in hosts:
-            held[f"{holder.user}@{host}"] += holder.count
+        place = f"{holder.user}@{_short(holder.host)}"
+        if _short(holder.host) in hosts or place in last.beside_jobs:  # a host that was forgotten may come back
+            held[place] += holder.count
     beside = {place: outside_of(place, count, last.beside_jobs.get(place, 0)) for place, count in sorted(held.items())}
     # A job on several hosts has a claim on each, but only once in all.
     with_jobs = min(held.total() - sum(beside.values()), own(_ANYONE)[1], used)
