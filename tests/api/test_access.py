@@ -67,6 +67,7 @@ def test_a_link_signs_in_once_and_is_no_token(api, stranger, link):
     with anonymous(api.url) as second:
         for address in (link, f"/signin?code={api.token}"):
             assert (second.get(address).headers["location"], len(second.cookies)) == ("/?signin=failed", 0)
+    api.call("DELETE", "/session", 409)
     cookies = dict(stranger.cookies)
     assert stranger.delete("/api/v1/session", headers={"Origin": api.url}).status_code == 204
     with anonymous(api.url, cookies=cookies) as copy:

@@ -25,18 +25,14 @@ def test_no_request_fails_the_server_and_no_reply_differs_from_the_document(pers
     env = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py")), "no_proxy": "*"}
     env["FUZZ_HOST"] = api.all("/hosts")[0]["name"]
 
-    tested = 0
-    for selection in ("--exclude-operation-id", "--include-operation-id"):  # last, the one that voids the token
-        fuzzer = personal.popen(
-            *("run", f"{api.url}/api/v1/openapi.json", "--header", f"Authorization: Bearer {api.token}"),
-            *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--max-examples", 25, "--seed", 1),
-            *("--suppress-health-check", "all", "--request-timeout", 80, "--no-color", selection, "end_session"),
-            program="schemathesis",
-            env=env,
-        )
-        said = "".join(fuzzer.communicate())
-        assert fuzzer.returncode == 0, said
-        tested += int(re.search(r"Tested: (\d+)", said)[1])
-    paths = api.get("/openapi.json")["paths"]
-    assert tested == sum(map(len, paths.values()))
+    fuzzer = personal.popen(
+        *("run", f"{api.url}/api/v1/openapi.json", "--header", f"Authorization: Bearer {api.token}"),
+        *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--max-examples", 25, "--seed", 1),
+        *("--suppress-health-check", "all", "--request-timeout", 80, "--no-color"),
+        program="schemathesis",
+        env=env,
+    )
+    said = "".join(fuzzer.communicate())
+    assert fuzzer.returncode == 0, said
+    assert f"Tested: {sum(map(len, api.get('/openapi.json')['paths'].values()))}\n" in said
     assert len(personal.json("jobs", "--all")) > 9  # some of its submissions were good

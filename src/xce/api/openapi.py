@@ -40,6 +40,7 @@ def document(routes: list[ControllerRouterHandler]) -> dict[str, Any]:
     found["components"] = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     for path, operations in found["paths"].items():
         for method, operation in operations.items():
+            operation["responses"].get("204", {}).pop("content", None)
             is_open = path in _OPEN
             operation["security"] = [] if is_open else [{"token": []}]
             for status in (503,) if is_open else _statuses(method, path):

@@ -48,8 +48,10 @@ async def get_session(request: Call) -> shapes.Session:
     return shapes.Session(token.user, operator, format_time(token.expires))
 
 
-@delete("/session", summary="Revoke this token, or sign out")
+@delete("/session", summary="Sign a browser out")
 async def end_session(request: Call) -> Response[None]:
+    if request.auth.kind != "session":
+        raise Refusal(409, "Only a browser's session can sign out. A token is voided with `xce token revoke`.")
     await request.ask(requests.RevokeToken(new_key(), digest(request.user)[:ID_LENGTH]))
     return Response(None, status_code=204, cookies=[_cookie(request, "", 0)])
 
