@@ -4,6 +4,9 @@ import pytest
 
 from tests.harness import until
 from xce.api import shapes
+from xce.api.submission import Submission
+from xce.cli import execution_options, job_options
+from xce.cli.parsing import Parser
 
 
 def test_a_job_runs_in_the_home_folder_with_a_plain_environment(shared, api):
@@ -32,6 +35,36 @@ def test_a_script_from_windows_runs_with_its_arguments_items_and_dependency(api)
     assert api.wait(job) == {"DONE": 2}
     assert [api.get(f"/jobs/{name}/logs") for name in (f"{job}_1", f"{job}[2]")] == ["got a b\n", "got c\n"]
     assert "Name one element" in api.get(f"/jobs/{job}/logs", 400)["error"]
+
+
+def test_every_option_of_the_command_is_a_field():
+    parser = Parser("xce submit", add_help=False)
+    job_options.add_job_options(parser)
+    execution_options.add_execution_options(parser)
+    renamed = {"each_line": "items", "label": "labels", "resource": "resources"}
+    names = {option[2:].removeprefix("no-").replace("-", "_") for option in parser.long_options()}
+    assert {renamed.get(name, name) for name in names} == set(Submission.__struct_fields__) - {
+        "command",
+        "script",
+        "umask",
+    }
+
+
+def test_the_rarer_options_take_effect(shared, api):
+    (shared.work / "in").write_text("input\n")
+    first = api.submit("exit $((XCE_ARRAY_INDEX - 1))", array="1-2", labels={"group": "a"})
+    how = {"input": "in", "pre": "echo pre", "post": "echo post", "append": True, "warn": "USR1@1m", "cpu_time": "1h"}
+    what = {
+        "total_cpus": 2,
+        "any_resource": [{"vcs": 1}],
+        "resource_for": {"vcs": "1m"},
+        "time": "1h",
+        "deadline": "+1h",
+    }
+    job = api.submit("cat; umask; echo $XCE_CPUS", array="1-2", after_each=[first], umask="027", **how, **what)
+    assert api.wait(job) == {"DONE": 1, "EXIT": 1}
+    assert api.get(f"/jobs/{job}_1/logs").split() == ["pre", "input", "0027", "2", "post"]
+    assert (api.get(f"/jobs/{job}_2")["reason"], api.get(f"/jobs/{first}")["labels"]) == ("dependency", {"group": "a"})
 
 
 def test_a_key_submits_once_even_when_its_requests_race(api):

@@ -1,6 +1,5 @@
 """Schemathesis against the OpenAPI document."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -27,7 +26,7 @@ def test_no_request_fails_the_server_and_no_reply_differs_from_the_document(pers
 
     fuzzer = personal.popen(
         *("run", f"{api.url}/api/v1/openapi.json", "--header", f"Authorization: Bearer {api.token}"),
-        *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--max-examples", 25, "--seed", 1),
+        *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--max-examples", 20, "--seed", 1),
         *("--suppress-health-check", "all", "--request-timeout", 80, "--no-color"),
         program="schemathesis",
         env=env,

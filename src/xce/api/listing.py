@@ -130,6 +130,8 @@ async def _candidates(mirror: Mirror, query: Query, start: int, batch: int) -> A
 
 
 def _elements(state: State, job: Job, query: Query, start: int) -> Iterator[int]:
+    if job.spec.array is None and query.host is None and len(query.states) == len(JobState):
+        return iter([0])
     runs = (state.runs[attempt] for index, attempt in job.running.items() if index >= start)
     matching = (run for run in runs if state.state_of(run) in query.states and query.host in (None, *run.hosts))
     resting = (each for name, each in resting_elements(job) if each and name in query.states and query.host is None)

@@ -40,11 +40,12 @@ _FIELDS = {
     "queue_closed": "queue",
     "no_such_project": "project",
     "no_such_resource": "resources",
+    "bad_time": "deadline",
     "key_reused": "Idempotency-Key",
     "bad_select": "select",
     "bad_dependency": "after",
 }
-_OPTIONS = {"slots": "cpus", "no_rerun": "rerun", "each_line": "items"}
+_OPTIONS = {"slots": "cpus", "no_rerun": "rerun", "each_line": "items", "label": "labels", "resource": "resources"}
 
 
 class Relay:

@@ -38,6 +38,7 @@ class Job(TypedDict):
     started_at: Time | None
     finished_at: Time | None
     cpus: int
+    total_cpus: int
     gpus: int
     memory_bytes: int | None
     time_limit_seconds: float | None

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -12,12 +13,13 @@ from xce.api.errors import Refusal, about
 from xce.model import limits
 from xce.model.conditions import Want
 from xce.model.errors import BadInput
-from xce.model.option_values import parse_factor, parse_gpus, parse_output_path
+from xce.model.execution import Execution, Handling
+from xce.model.option_values import parse_factor, parse_gpus, parse_output_path, parse_time_span, parse_warning
 from xce.model.ranges import parse_array, parse_jobs
 from xce.model.resources import BUILT_IN, MEMORY, SLOTS
 from xce.model.tokens import Token
 from xce.model.units import now_ms, parse_duration, parse_size, parse_time
-from xce.protocol.requests import Amount, Dependency, JobRef, Options, Submit
+from xce.protocol.requests import Amount, Dependency, IsAll, IsJob, JobRef, Options, Submit, TaskCount, TaskRequest
 
 PATH = b"/usr/local/bin:/usr/bin:/bin"
 
@@ -35,8 +37,9 @@ _AS_GIVEN = (
     "rerun",
     "requeue_on",
     "max_failures",
+    "labels",
 )
-_WANTS: dict[str, Want] = {"after": "done", "after_any": "any", "after_fail": "exit"}
+_WANTS: dict[str, Want] = {"after": "done", "after_any": "any", "after_fail": "exit", "after_start": "started"}
 
 Short = Annotated[str, Meta(max_length=limits.NAME_LENGTH)]
 Path = Annotated[str, Meta(min_length=1, max_length=limits.PATH_BYTES)]
@@ -53,14 +56,20 @@ class JobOptions(_AsGiven, forbid_unknown_fields=True):
     cpus: Annotated[int, Meta(ge=1, le=1 << 20)] | UnsetType = UNSET
     mem: Annotated[Short, Meta(description="Such as 4G.")] | UnsetType = UNSET
     gpus: Amount | Annotated[Short, Meta(description="Such as a100:2.")] | UnsetType = UNSET
+    total_cpus: TaskCount | UnsetType = UNSET
     resources: dict[Short, Amount] = {}
+    any_resource: Annotated[list[dict[Short, Amount]], Meta(max_length=limits.ALTERNATIVES)] | UnsetType = UNSET
+    resource_for: Annotated[dict[Short, Short], Meta(description="A duration for each.")] = {}
     time: Annotated[Short, Meta(description="The run limit, such as 90s. 0 is none.")] | UnsetType = UNSET
     begin: Annotated[Short, Meta(description="Such as +10m or 2030-01-31T22:30Z.")] | UnsetType = UNSET
+    deadline: Short | UnsetType = UNSET
     array: Annotated[str, Meta(description="Such as 1-1000:2%50.")] | UnsetType = UNSET
     items: Annotated[list[str], Meta(min_length=1, description="As the lines of --each-line.")] | UnsetType = UNSET
     after: JobList = []
     after_any: JobList = []
     after_fail: JobList = []
+    after_start: JobList = []
+    after_each: Annotated[list[Amount], Meta(max_length=limits.DEPENDENCIES)] = []
     retry_mem: float | UnsetType = UNSET
     cwd: Annotated[Path, Meta(description="Absolute, or relative to the home folder.")] | UnsetType = UNSET
     output: Path | UnsetType = UNSET
@@ -72,23 +81,34 @@ class Submission(JobOptions):
     command: Annotated[list[str], Meta(description="A program and its arguments, or a script's arguments.")] = []
     script: Annotated[str, Meta(min_length=1)] | UnsetType = UNSET
     umask: Annotated[str, Meta(pattern="^0?[0-7]{3}$")] = "022"
+    input: Path | UnsetType = UNSET
+    append: bool = False
+    pre: str = ""
+    post: str = ""
+    warn: Annotated[Short, Meta(description="Such as USR1@5m.")] | UnsetType = UNSET
+    cpu_time: Short | UnsetType = UNSET
+
+
+def _read(body: Struct, into: dict[str, Any], field: str, convert: Callable[[Any], dict[str, Any]]) -> None:
+    if (value := getattr(body, field)) not in (UNSET, {}):
+        with about(field):
+            into.update(convert(value))
 
 
 def to_options(body: JobOptions, token: Token) -> Options:
     options: dict[str, Any] = {name: getattr(body, name) for name in _AS_GIVEN}
-
-    def read(field: str, convert: Callable[[Any], dict[str, Any]], into: dict[str, Any] = options) -> None:
-        if (value := getattr(body, field)) is not UNSET:
-            with about(field):
-                into.update(convert(value))
-
     resources = options["resources"] = {}
-    read("resources", _resources, resources)
-    read("cpus", lambda cpus: {SLOTS: cpus}, resources)
-    read("mem", lambda text: {MEMORY: parse_size(text)}, resources)
-    read("gpus", lambda given: parse_gpus(str(given)), resources)
+    read, need = partial(_read, body, options), partial(_read, body, resources)
+    need("resources", _resources)
+    need("cpus", lambda cpus: {SLOTS: cpus})
+    need("mem", lambda text: {MEMORY: parse_size(text)})
+    need("gpus", lambda given: parse_gpus(str(given)))
     read("time", lambda text: {"time_limit": parse_duration(text) or None})
     read("begin", lambda text: {"begin": parse_time(text, now_ms())})
+    read("deadline", lambda text: {"deadline": max(parse_time(text, now_ms()), 1)})
+    read("total_cpus", lambda count: {"tasks": TaskRequest(count)})
+    read("any_resource", lambda choices: {"alternatives": tuple(map(_resources, choices))})
+    read("resource_for", lambda given: {"durations": {name: (parse_duration(given[name]), False) for name in given}})
     read("array", _array)
     read("items", lambda items: {"items": b"\0".join(_strings(items))})
     read("retry_mem", lambda factor: {"retry_mem": parse_factor(f"{factor:g}")})
@@ -103,6 +123,8 @@ def to_options(body: JobOptions, token: Token) -> Options:
             options["after"] += tuple(
                 Dependency(want, JobRef(job, tuple(spans) if spans else None)) for job, spans in refs
             )
+    if body.after_each:
+        options["depends"] = IsAll(tuple(IsJob("done", id=job, each="index") for job in body.after_each))
     return Options(**options)
 
 
@@ -116,11 +138,23 @@ def to_submit(body: Submission, token: Token, key: str) -> Submit:
     options, user = to_options(body, token), token.user.encode()
     basics = b"HOME=" + token.home, b"USER=" + user, b"LOGNAME=" + user, b"PATH=" + PATH, b"LANG=C.UTF-8"
     name = "script" if script else os.path.basename(body.command[0])[:255] if argv else "items"
+    execution: dict[str, Any] = {"append": (True, True)} if body.append else {}
+    _read(body, execution, "input", lambda text: {"input": _path(text, token)})
+    _read(body, execution, "pre", lambda line: {"pre": _strings([line])[0]} if line else {})
+    _read(body, execution, "post", lambda line: {"post": _strings([line])[0]} if line else {})
+    handling: dict[str, Any] = {}
+    _read(body, handling, "warn", lambda text: {"warning": parse_warning(text)})
+    _read(body, handling, "cpu_time", lambda text: {"cpu_limit": parse_time_span(text)})
     options = msgspec.structs.replace(
-        options, name=options.name or name, cwd=options.cwd or token.home, environment=basics + options.environment
+        options,
+        handling=Handling(**handling) if handling else UNSET,
+        name=options.name or name,
+        cwd=options.cwd or token.home,
+        environment=basics + options.environment,
     )
     fingerprint = hashlib.blake2b(msgspec.json.encode(body, order="sorted"), digest_size=8).hexdigest()
-    return Submit(key, options, argv, script, int(body.umask, 8), fingerprint=fingerprint)
+    launch = Execution(**execution) if execution else None
+    return Submit(key, options, argv, script, int(body.umask, 8), execution=launch, fingerprint=fingerprint)
 
 
 def _resources(amounts: dict[str, int]) -> dict[str, int]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from xce.cli import job_options
-from xce.cli.execution_options import SCOPES
 from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import count, say
@@ -13,7 +12,7 @@ from xce.client.connection import Connection
 from xce.client.jobs import Ref, batches
 from xce.home import Home
 from xce.model.errors import XceError
-from xce.model.option_values import parse_signal
+from xce.model.option_values import SCOPES, parse_signal
 from xce.model.ranges import format_ref
 
 

@@ -2,16 +2,12 @@
 
 import argparse
 import os
-import re
 from typing import Any
 
 from xce.cli.parsing import Parser, checked
 from xce.cli.values import parse_label
-from xce.model.errors import BadInput
-from xce.model.option_values import parse_path, parse_signal
-from xce.model.units import parse_duration
+from xce.model.option_values import parse_path, parse_time_span, parse_warning
 
-SCOPES = ("all", "command", "tasks")
 _EXECUTION = ("input", "append", "pre", "post")
 _HANDLING = ("warning", "cpu_limit")
 
@@ -25,28 +21,15 @@ def add_execution_options(parser: Parser) -> None:
     add(
         "--warn",
         dest="warning",
-        type=checked(_warning),
+        type=checked(parse_warning),
         metavar="SIGNAL@DURATION[,TO]",
         help="a signal so long before --time, such as USR1@5m; TO is all, command or tasks",
     )
-    add("--cpu-time", dest="cpu_limit", type=checked(_duration), metavar="DURATION", help="limit on its CPU time")
+    add("--cpu-time", dest="cpu_limit", type=checked(parse_time_span), metavar="DURATION", help="limit on its CPU time")
 
 
 def _line(text: str) -> bytes:
     return os.fsencode(text if text else parse_label(text))
-
-
-def _duration(text: str) -> int:
-    if duration := parse_duration(text):
-        return duration
-    raise BadInput("must be longer than 0.")
-
-
-def _warning(text: str) -> tuple[int, int, str]:
-    match = re.fullmatch(f"(.+)@([^,]+)(?:,({'|'.join(SCOPES)}))?", text)
-    if not match:
-        raise BadInput(f"'{text}' is not a warning: write it like USR1@5m, USR1@5m,command or USR1@5m,tasks.")
-    return parse_signal(match[1]), _duration(match[2]), match[3] or "all"
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:

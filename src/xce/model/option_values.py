@@ -5,6 +5,9 @@ import re
 
 from xce.model import limits
 from xce.model.errors import BadInput
+from xce.model.units import parse_duration
+
+SCOPES = ("all", "command", "tasks")
 
 
 def parse_gpus(text: str) -> dict[str, int]:
@@ -53,3 +56,16 @@ def parse_signal(text: str) -> int:
     if word not in names | numbers:
         raise BadInput(f"There is no signal '{text}'. Give a name such as TERM or USR1, or a number; see `kill -l`.")
     return (names | numbers)[word]
+
+
+def parse_time_span(text: str) -> int:
+    if duration := parse_duration(text):
+        return duration
+    raise BadInput("must be longer than 0.")
+
+
+def parse_warning(text: str) -> tuple[int, int, str]:
+    match = re.fullmatch(f"(.+)@([^,]+)(?:,({'|'.join(SCOPES)}))?", text)
+    if not match:
+        raise BadInput(f"'{text}' is not a warning: write it like USR1@5m, USR1@5m,command or USR1@5m,tasks.")
+    return parse_signal(match[1]), parse_time_span(match[2]), match[3] or "all"

@@ -22,11 +22,12 @@ Row = dict[str, Any]
 def counts(state: State, job: Job, chosen: IndexSet | None) -> Counter[str]:
     found: Counter[str] = Counter()
     for name, indices in resting_elements(job):
-        found[name] += len(indices if chosen is None else indices & chosen)
+        if size := (indices if chosen is None else indices & chosen).size:
+            found[name] += size
     for index, attempt in job.running.items():
         if chosen is None or index in chosen:
             found[state.state_of(state.runs[attempt])] += 1
-    return +found
+    return found
 
 
 class Page:
@@ -46,6 +47,9 @@ class Page:
 
     def add(self, job: Job, chosen: IndexSet | None, states: Sequence[JobState], start: int) -> int | None:
         """Adds the elements from `start` on. Returns the index at which the next page must go on, if any."""
+        if job.spec.array is None:
+            self._add_plain(job, states)
+            return None
         wanted = self._state.elements_in(job, states or JobState)
         if chosen is not None:
             wanted &= chosen
@@ -57,7 +61,7 @@ class Page:
             wanted &= IndexSet([0, stop], stop)
         for indices, fields in self._resting(job):
             alike = indices & wanted
-            singles = alike if job.spec.array is None else alike & job.dispatched
+            singles = alike & job.dispatched
             self.rows += (_element(job, index) | fields for index in singles)
             if alike := alike - singles:
                 self.rows.append(_base(job, job.spec) | _common_paths(job) | fields | {"indices": alike.bounds})
@@ -70,6 +74,17 @@ class Page:
                 self.unfinished[job.id, index] = row
             self.rows.append(row)
         return stop
+
+    def _add_plain(self, job: Job, states: Sequence[JobState]) -> None:
+        """Arithmetic on sets would cost several times what the row does."""
+        if attempt := job.running.get(0):
+            fields = self._running(job, self._state.runs[attempt])
+        else:
+            fields = next((fields for indices, fields in self._resting(job) if indices.size), {})
+        if not states or fields.get("state", JobState.DONE if job.done.size else JobState.EXIT) in states:
+            self.rows.append(row := _element(job, 0) | fields)
+            if not fields:
+                self.unfinished[job.id, 0] = row
 
     def _resting(self, job: Job) -> Iterator[tuple[IndexSet, Row]]:
         if ready := job.ready:
