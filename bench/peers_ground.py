@@ -59,7 +59,7 @@ class Ground:
         """The programs of a copy of the checkout, laid out as pip installs it, without the tools of development."""
         programs = self.folder / "xce/bin"
         with self._environment("xce") as packages:
-            shutil.copytree(CHECKOUT / "src/xce", packages / "xce")
+            shutil.copytree(CHECKOUT / "src/xce", packages / "xce", ignore=shutil.ignore_patterns("__pycache__"))
             for distribution in _needed_by("xce", "etcd"):
                 for file in distribution.files:
                     if ".." not in file.parts and file.locate().exists():
