@@ -2,6 +2,7 @@ import pytest
 
 from tests.rejoin.harness import SILENCE, queried, reported
 from tests.rejoin.host import Host
+from xce.controller.sessions import A_CROWD
 from xce.model.facts import Action
 from xce.model.job import JobState
 from xce.protocol.daemons import Configure, Joined, QueryPage
@@ -124,3 +125,14 @@ def test_a_rebooted_host_is_not_taken_for_a_twin_because_the_primary_stalled(cor
     cores.wait(SILENCE + 1)
     host.connect()
     assert cores.flags(host) == []
+
+
+def test_silence_does_not_count_while_a_crowd_of_hosts_is_coming_back(cores, host):
+    cores.fail_over()
+    for wave in range(round(SILENCE * 4) + 2):
+        for number in range(A_CROWD):
+            cores.add_host(f"w{wave}-{number}")
+        cores.wait(0.25)
+    assert cores.flags(host) == ["DISCONNECTED"]
+    cores.wait(SILENCE + 1)
+    assert cores.flags(host) == ["UNAVAIL"]

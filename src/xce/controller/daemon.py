@@ -76,6 +76,7 @@ class ControllerDaemon:
             log.info("listening on %s", address)
             duties = [
                 self._take_turns(address),
+                self._lobby.tell_workers(),
                 listen.serve(daemons, self._serve_daemon, self._tls),
                 listen.serve(local, self._serve_command),
             ]
@@ -182,7 +183,7 @@ class ControllerDaemon:
         try:
             first = await asyncio.wait_for(link.receive(), listen.HANDSHAKE_WITHIN)
             if isinstance(first, Seek) and peer.role != tls.STRANGER:
-                first = await self._lobby.attend(link)
+                first = await self._lobby.attend(link, peer.role)
             if isinstance(first, Examine) and peer.role == "controller":
                 link.send(await vitals.measure(self._home, "controller", "local"))
             elif self._serving is None:

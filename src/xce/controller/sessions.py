@@ -15,6 +15,7 @@ from xce.state.effects import Admitted
 from xce.state.lifecycle import gives_up_on
 
 JOINS_PER_COMMIT = 64
+A_CROWD = 8  # hosts that first join this primary within one tick. More are then likely to be waiting their turn.
 LAST_WORDS = 1.0  # seconds for which a dead worker's messages may still arrive
 
 
@@ -35,7 +36,7 @@ class Sessions:
         self._state, self._term, self._pipeline, self._outbox = state, term, pipeline, outbox
         self._heard: dict[str, float] = {}
         self._waiting: dict[str, Session] = {}
-        self._joins = 0
+        self._joins = self._hosts_met = 0
         self._next_scan = 0.0
 
     @property
@@ -128,7 +129,8 @@ class Sessions:
 
     def tick(self, elapsed: float) -> None:
         interval = seconds(self._state.config.heartbeat_interval)
-        if not self._waiting:
+        newcomers, self._hosts_met = len(self._heard) - self._hosts_met, len(self._heard)
+        if not self._waiting and newcomers < A_CROWD:
             self.listened += min(elapsed, interval / 2)  # a longer gap is our own stall
         self.rounds.expire(self.listened)
         if self.listened >= self._next_scan:

@@ -86,6 +86,8 @@ def anonymous_context(authority_pem: str, *, accepting: bool = False) -> ssl.SSL
     tls.check_hostname = False  # the role is checked instead, so that a tunnel or a proxy works
     # A machine that comes to enrol has no certificate yet, and may do nothing else.
     tls.verify_mode = ssl.CERT_OPTIONAL if accepting else ssl.CERT_REQUIRED
+    if accepting:
+        tls.num_tickets = 0  # no daemon resumes a session
     tls.load_verify_locations(cadata=authority_pem)
     return tls
 
