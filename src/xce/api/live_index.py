@@ -4,6 +4,7 @@ import asyncio
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby, product
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ class _Card(NamedTuple):
     queue: str
     counts: tuple[tuple[str, int], ...]
     waiting_since: int
+
+
+_shared_card = lru_cache(10_000)(_Card)  # many jobs are alike
 
 
 class LiveIndex:
@@ -60,12 +64,12 @@ class LiveIndex:
         self.stale, self._position = set(), state.position  # an emptied set keeps its table
 
     def _file(self, number: int) -> None:
-        job, old, new = self._state.jobs.get(number), self._cards.pop(number, None), None
+        job, old, new = self._state.jobs.peek(number), self._cards.pop(number, None), None
         if job is not None and job.ended_at is None:
             since = max(job.submitted_at, job.released_at, job.dependency_met_at, job.spec.begin or 0)
             counts = tuple(views.counts(self._state, job, None).items())
             waits = -1 if job.waiting_on is not None else since - since % GRAIN_MS
-            new = self._cards[number] = _Card(job.spec.user, job.spec.queue, counts, waits)
+            new = self._cards[number] = _shared_card(job.spec.user, job.spec.queue, counts, waits)
         if old != new:
             for card, sign in (old, -1), (new, 1):
                 if card is not None:

@@ -78,20 +78,27 @@ def check_maximums(queue: Queue, spec: JobSpec) -> None:
 
 
 def check_selection(state: State, text: str) -> None:
-    config = state.config
-    known = {*selection.BUILT_IN}
-    known.update(name for each in config.hosts.values() for name in (*each.variables, *each.resources))
-    known.update(name for host in state.hosts.values() for name in (*host.variables, *host.info.capacity))
+    def variables() -> set[str]:
+        known = {*selection.BUILT_IN}
+        known.update(name for each in state.config.hosts.values() for name in (*each.variables, *each.resources))
+        known.update(name for host in state.hosts.values() for name in (*host.variables, *host.info.capacity))
+        return {name for name in known if name == GPUS or not is_gpu(name)}
+
     try:
-        selection.check_selection(text, {name for name in known if name == GPUS or not is_gpu(name)})
+        selection.check_selection(text, state.about_hosts("variables", variables))
     except BadInput as error:
         raise BadInput(f"--select: {error}", "bad_select") from None
 
 
 def misfit(state: State, spec: JobSpec) -> str | None:
     """A job that cannot start as things are is still queued: a larger host may yet join."""
-    misfits = [_misfit(state, variant) for variant in spec.variants()]
-    return misfits[0] if all(misfits) else None
+
+    def work_out() -> str | None:
+        misfits = [_misfit(state, variant) for variant in spec.variants()]
+        return misfits[0] if all(misfits) else None
+
+    asked = spec.queue, spec.hosts, spec.select, spec.exclusive, spec.placing, *spec.needs.items(), *spec.shared.items()
+    return state.about_hosts(asked, work_out)
 
 
 def _misfit(state: State, spec: JobSpec) -> str | None:

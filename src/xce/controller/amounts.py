@@ -68,10 +68,14 @@ def _merged(state: State, needs: Amounts, shared: Amounts, wanted: Mapping[str, 
             (shared if name in shared else needs)[name] = 0
             continue
         is_shared = name in state.config.shared_resources
-        if not (is_shared or name in BUILT_IN or any(name in host.info.capacity for host in state.hosts.values())):
+        if not (is_shared or name in BUILT_IN or name in _resources_of_hosts(state)):
             raise _unknown_resource(state, name)
         (shared if is_shared else needs)[name] = amount
     return _tidy(needs), _tidy(shared)
+
+
+def _resources_of_hosts(state: State) -> set[str]:
+    return state.about_hosts("resources", lambda: {name for it in state.hosts.values() for name in it.info.capacity})
 
 
 def _tidy(amounts: Amounts) -> Amounts:
@@ -79,7 +83,7 @@ def _tidy(amounts: Amounts) -> Amounts:
 
 
 def _unknown_resource(state: State, name: str) -> BadInput:
-    known = {each for host in state.hosts.values() for each in host.info.capacity if is_gpu(each) == is_gpu(name)}
+    known = {each for each in _resources_of_hosts(state) if is_gpu(each) == is_gpu(name)}
     if is_gpu(name):
         kind, kinds = name.partition(":")[2], {each.partition(":")[2] for each in known - {GPUS}}
         return BadInput(f"No host has a GPU of the type '{kind}'. {suggest(kind, kinds)}", "no_such_resource", name)

@@ -14,13 +14,13 @@ from xce.model.facts import Dispatch, Entry, Order, Preempt, Resume
 from xce.model.resources import SLOTS, Amounts
 from xce.protocol.daemons import Usage, UsageChanged
 from xce.scheduler.books import Books
-from xce.scheduler.decisions import Backlog, Decision, Pend, QueuePaused, Restoring, Stoppage
+from xce.scheduler.decisions import Backlog, Decision, QueuePaused, Restoring, Stoppage
 from xce.scheduler.occupancy import Holder
 from xce.scheduler.pending import Pending
 from xce.scheduler.planner import Planner
 from xce.scheduler.policies import preemption
 from xce.scheduler.round import Evict, Move, Round, Start
-from xce.scheduler.waiting import Waiting
+from xce.scheduler.waiting import Said, Waiting
 from xce.state import effects, snapshot
 from xce.state.apply import apply_entry
 from xce.state.cluster import State
@@ -39,7 +39,7 @@ class Memory(Struct):
     mirror: snapshot.Snapshot
     unconfirmed: list[Dispatch]
     usage: list[Usage]
-    waiting: list[Pend]
+    waiting: list[tuple[Said, list[int]]]  # with the jobs that were last told so
     steering: list[Preempt | Resume] = []
 
 
@@ -72,7 +72,7 @@ class Scheduler:
             snapshot.capture(self.state, for_mirror=True),
             list(self.unconfirmed.values()),
             [Usage(attempt, amounts) for attempt, amounts in self.usage.items()],
-            list(self.waiting.said.values()),
+            self.waiting.grouped(),
             list(self.steering.values()),
         )
 
@@ -82,7 +82,7 @@ class Scheduler:
         for order in (*memory.unconfirmed, *memory.steering):
             scheduler.claim(order)
         scheduler.observe([UsageChanged(tuple(memory.usage))])
-        scheduler.waiting.remember(memory.waiting)
+        scheduler.waiting.said = {job: said for said, jobs in memory.waiting for job in jobs}
         return scheduler
 
     @property
@@ -130,7 +130,7 @@ class Scheduler:
             case effects.OrderJudged(order):
                 self.retract(order)
             case effects.HostChanged(host) | effects.HostDescribed(host):
-                self.planner.hosts_changed()
+                self.planner.host_changed(host)
                 for attempt in self.state.host_runs.get(host, ()):
                     self._post(attempt)
             case effects.GroupsChanged(user):

@@ -4,7 +4,10 @@ import asyncio
 import logging
 import os
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import msgpack
 
@@ -17,10 +20,21 @@ from xce.net.dial import Dialer
 from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
-from xce.protocol.daemons import CaughtUp, Controllers, Decisions, Examine, Refused, ToScheduler
+from xce.protocol.daemons import (
+    CaughtUp,
+    Controllers,
+    Decisions,
+    Examine,
+    Heartbeat,
+    Refused,
+    SnapshotPart,
+    ToScheduler,
+)
 from xce.scheduler.archive import Archive
 from xce.scheduler.scribe import Scribe
 from xce.scheduler.subscriber import RESEND_AFTER, Subscriber
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +79,11 @@ class SchedulerDaemon:
                     await self._dialer.learn(message.addresses)
                 if isinstance(message, CaughtUp):
                     log.info("following %s", self._dialer.address)
-                self._subscriber.receive(message)
+                async with self._stepping:
+                    if isinstance(message, SnapshotPart) and message.last:
+                        await self._at_length(link, partial(self._subscriber.receive, message))
+                    else:
+                        self._subscriber.receive(message)
             self._silent_ticks = 0
             await self._step(link)
 
@@ -80,13 +98,24 @@ class SchedulerDaemon:
             if self._silent_ticks * TICK > config.silence_limit + RESEND_AFTER:
                 raise TimeoutError("it has fallen silent")
 
+    async def _at_length(self, link: Link[ToScheduler], work: Callable[[], T]) -> T:
+        """Works in a thread, and sends heartbeats meanwhile. Nothing else may touch the subscriber until it is done."""
+        done = asyncio.ensure_future(asyncio.to_thread(work))
+        try:
+            while not (await asyncio.wait([done], timeout=RESEND_AFTER))[0]:
+                link.send(Heartbeat(fault=self._scribe.fault))
+        finally:
+            await asyncio.wait([done])
+        return done.result()
+
     async def _step(self, link: Link[ToScheduler], *, store: bool = False) -> None:
         """A round that dispatches is stored before anything is sent. Any other can wait for the next tick."""
         async with self._stepping:
             if store:
                 self._subscriber.fault = self._scribe.fault
             began, rounds = time.monotonic(), self._subscriber.rounds
-            messages = self._subscriber.step(now_ms(), began)
+            step = partial(self._subscriber.step, now_ms(), began)
+            messages = await self._at_length(link, step) if self._subscriber.has_a_long_step else step()
             if self._subscriber.rounds > rounds:
                 self._subscriber.round_times.add(time.monotonic() - began)
             if store or any(isinstance(message, Decisions) for message in messages):

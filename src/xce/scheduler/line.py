@@ -1,60 +1,73 @@
 """The shapes of one priority and one branch of the fair-share tree, in order.
 
-Shapes that lack the same resource sleep together, and a round passes them all with one test. That saves only time:
+Shapes that wait for the same thing sleep together, and a round passes them all with one test. That saves only time:
 a round decides the same whoever is asleep.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache
+from itertools import chain
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from xce.scheduler.picker import Shape
+    from xce.scheduler.sleep import Want, Watch
 
 Row = list[tuple[int, int, int, "Shape"]]  # sorted by the place of each shape's first
 
 
-class Want(NamedTuple):
-    queue: str
-    resource: str
-    shared: bool
-    hopeless: bool  # keeps those that could never start from waking with the others
+SHAPES_WATCHED = 16
 
 
 @dataclass(slots=True)
 class Sleepers:
-    want: Want
+    want: "Want"
     least: int  # none of them needs less
     row: Row = field(default_factory=list)
 
 
 class Line:
-    __slots__ = "asleep", "awake"
+    __slots__ = "_front", "_head", "_wants", "asleep", "awake"
 
     def __init__(self) -> None:
         self.awake: Row = []
         self.asleep: dict[Want, Sleepers] = {}
+        self._head: tuple[int, int, int] | None = None
+        self._front: Row | None = None
+        self._wants: frozenset[tuple[Want, int]] | None = None
 
-    def rows(self) -> list[Row]:
+    def reordered(self) -> None:
+        self._head = self._front = None
+
+    def _rows(self) -> list[Row]:
         return [row for row in (self.awake, *(each.row for each in self.asleep.values())) if row]
 
     def head(self) -> tuple[int, int, int]:
-        return min(row[0] for row in self.rows())[:3]
+        self._head = self._head or min(row[0] for row in self._rows())[:3]
+        return self._head
 
-    def put_to_sleep(self, shape: "Shape", want: Want, amount: int) -> None:
+    def front(self) -> Row:
+        self._front = self._front or sorted(chain(*(row[:SHAPES_WATCHED] for row in self._rows())))[:SHAPES_WATCHED]
+        return self._front
+
+    def put_to_sleep(self, shape: "Shape", want: "Want", amount: int) -> None:
         sleepers = self.asleep.setdefault(want, Sleepers(want, amount))
-        sleepers.least = min(sleepers.least, amount)
+        sleepers.least, self._wants = min(sleepers.least, amount), None
         _move(shape, sleepers.row)
 
     def tidy(self) -> None:
-        self.asleep = {want: each for want, each in self.asleep.items() if each.row}
+        self.asleep, self._wants = {want: each for want, each in self.asleep.items() if each.row}, None
 
-    def walk(self, blocked: Container["Shape"], sleeps_on: Callable[[Sleepers], bool]) -> Iterator["Shape"]:
-        """Once `sleeps_on` is true of some sleepers, it must stay so."""
-        awake, stirring, place = self.awake, [*self.asleep.values()], 0
+    def walk(self, blocked: Container["Shape"], watch: "Watch") -> Iterator["Shape"]:
+        if not self.awake:
+            self._wants = self._wants or frozenset(_pair(want, each.least) for want, each in self.asleep.items())
+            if watch.passes_all(self._wants):
+                return
+        awake, stirring, place, passes = self.awake, [*self.asleep.values()], 0, watch.passes
         while True:
-            if stirring and (stirring := [each for each in stirring if each.row and not sleeps_on(each)]):
+            if stirring and (stirring := [it for it in stirring if it.row and not passes(it.want, it.least)]):
                 first = min(each.row[0] for each in stirring)
                 if place == len(awake) or first < awake[place]:
                     _move(first[3], awake)
@@ -65,6 +78,12 @@ class Line:
             yield shape
             if shape in blocked:
                 place += 1
+
+
+@lru_cache(10_000)
+def _pair(want: "Want", least: int) -> tuple["Want", int]:
+    """Sets find the very same tuple far quicker than an equal one."""
+    return want, least
 
 
 def _move(shape: "Shape", row: Row) -> None:

@@ -1,12 +1,15 @@
-"""The hosts that take jobs, and which of them each job may use. It holds until a host or a window changes."""
+"""The hosts that take jobs, and which of them each job may use."""
 
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from operator import itemgetter
 
 from xce.model.config import Config
 from xce.model.host import Host
 from xce.model.host_settings import hosts_of, variables_of
+from xce.model.placing import Pairs
 from xce.model.resources import Amounts, fits
-from xce.model.selection import compile_selection
+from xce.model.selection import Variables, compile_selection
 from xce.model.spec import JobSpec
 
 Hosts = dict[str, Amounts]  # the capacity of each, in order of name
@@ -17,16 +20,47 @@ _REMEMBERED = 10_000
 
 
 class OpenHosts:
-    def __init__(self, config: Config, known: Mapping[str, Host], locked: Container[str]) -> None:
+    def __init__(self, config: Config, known: Mapping[str, Host]) -> None:
         self.known, self._config = known, config
-        self.capacity: Hosts = {
-            name: known[name].info.capacity for name in sorted(known) if known[name].takes_jobs and name not in locked
-        }
-        self._owners = {known[name].info.only_uid for name in self.capacity}
+        self.capacity: Hosts = {}
+        self.largest: Amounts = {}  # of each resource, on one host
+        self.edition = 0  # it rises whenever any answer may have changed
+        self._sorts: dict[str, tuple[Pairs, int | None]] = {}  # of each open host: its capacity, and its only user
+        self._census: Counter[tuple[Pairs, int | None]] = Counter()
+        self._owners: set[int | None] = set()
+        self._kinds: list[Amounts] = []
+        self._variables: dict[str, Variables] = {}
         self._found: dict[Hashable, Hosts] = {}
         self._layouts: dict[Hashable, Callable[[JobSpec], JobSpec]] = {}
-        self._kinds = list({tuple(its.items()): its for its in self.capacity.values()}.values())
-        self.largest: Amounts = {}  # of each resource, on one host
+
+    def review(self, names: Iterable[str], locked: Container[str]) -> None:
+        """Something about these hosts may have changed."""
+        touched = added = False
+        for name in names:
+            host = self.known.get(name)
+            self._variables.pop(name, None)
+            if was_open := name in self._sorts:
+                self._census[self._sorts.pop(name)] -= 1
+            if host and host.takes_jobs and name not in locked:
+                self.capacity[name] = host.info.capacity
+                self._sorts[name] = sort = tuple(host.info.capacity.items()), host.info.only_uid
+                self._census[sort] += 1
+                touched, added = True, added or not was_open
+            elif was_open:
+                del self.capacity[name]
+                touched = True
+        if added:
+            in_order = sorted(self.capacity.items(), key=itemgetter(0))
+            self.capacity.clear()
+            self.capacity.update(in_order)
+        if touched:
+            self._sum_up()
+
+    def _sum_up(self) -> None:
+        self.edition += 1
+        self._census, self._found, self._layouts, self.largest = +self._census, {}, {}, {}
+        self._owners = {owner for _, owner in self._census}
+        self._kinds = [dict(kind) for kind in {kind for kind, _ in self._census}]
         for name, amount in (each for its in self._kinds for each in its.items()):
             self.largest[name] = max(amount, self.largest.get(name, 0))
 
@@ -34,10 +68,16 @@ class OpenHosts:
         """A worker without root takes only its own user's jobs."""
         key = self._owner(spec)
         if key not in self._found:
-            self._keep(
-                key, {name: its for name, its in self.capacity.items() if self.known[name].info.serves(spec.uid)}
-            )
+            hosts = self.capacity
+            if self._owners - {None, key}:
+                hosts = {name: its for name, its in hosts.items() if self.known[name].info.serves(spec.uid)}
+            self._keep(key, hosts)
         return self._found[key]
+
+    def _variables_of(self, name: str) -> Variables:
+        if name not in self._variables:
+            self._variables[name] = variables_of(self._config, self.known[name])
+        return self._variables[name]
 
     def allowed(self, spec: JobSpec) -> Hosts:
         """Those that its queue and its --select leave it, among those that it names."""
@@ -50,7 +90,7 @@ class OpenHosts:
                 hosts = {name: its for name, its in hosts.items() if spec.placing.allows(name)}
             if spec.select:
                 test = compile_selection(spec.select)
-                hosts = {name: its for name, its in hosts.items() if test(variables_of(self._config, self.known[name]))}
+                hosts = {name: its for name, its in hosts.items() if test(self._variables_of(name))}
             self._keep(key, hosts)
         return self._found[key]
 

@@ -2,16 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
+from msgspec import msgpack, structs
 from sortedcontainers import SortedSet
 
 from xce.model.attempt import Attempt
 from xce.model.conditions import leaves
 from xce.model.indices import IndexSet
 from xce.model.job import Job
+from xce.model.spec import JobSpec
 from xce.scheduler.decisions import ArrayCap, Dependency, NotBefore, OwnObstacle
 from xce.scheduler.picker import Demand, Picker
 from xce.state.cluster import State
+
+_SPECS_KEPT = 10_000
+_PERSONAL: dict[str, Any] = {
+    **dict.fromkeys(("name", "command", "environment", "submit_host"), ""),
+    **dict.fromkeys(("items", "begin", "after", "array", "output", "error", "handling")),
+    "cwd": b"/",
+}
 
 
 class Pending:
@@ -22,6 +32,7 @@ class Pending:
         self.changed: set[int] = set()  # the jobs to file afresh
         self.refiled: set[int] = set()  # those that were, for this round
         self._state = state
+        self._specs: dict[bytes, JobSpec] = {}
         self._not_before: SortedSet[tuple[int, int]] = SortedSet()
         self._elements: dict[Demand, Iterator[int]] = {}
 
@@ -45,7 +56,7 @@ class Pending:
         for number in self.refiled:
             for demand in self.demands.pop(number, ()):
                 self.picker.withdraw(demand)
-            job = self._state.jobs.get(number)
+            job = self._state.jobs.peek(number)
             if job is None or not self.waits(job):
                 continue
             obstacle = next(self.own_obstacles(job), None)
@@ -54,7 +65,16 @@ class Pending:
             elif obstacle is None:
                 self.demands[number] = demands = self.demands_of(job)
                 for demand in demands:
+                    demand.spec = self._impersonal(demand.spec)
                     self.picker.offer(demand)
+
+    def _impersonal(self, spec: JobSpec) -> JobSpec:
+        """Without what no policy looks at, so that many jobs can share it."""
+        rare = spec.rare and structs.replace(spec.rare, labels={})
+        spec = structs.replace(spec, rare=rare, **_PERSONAL)
+        if len(self._specs) >= _SPECS_KEPT:
+            self._specs.clear()
+        return self._specs.setdefault(msgpack.encode(spec), spec)
 
     def demands_of(self, job: Job) -> tuple[Demand, ...]:
         """One for each amount of memory that its waiting elements ask for, within the array's cap."""

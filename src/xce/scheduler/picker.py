@@ -6,17 +6,17 @@ so a round costs what it places, not what is queued.
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import chain
 
 from msgspec import msgpack
 
 from xce.model.resources import SLOTS
 from xce.model.spec import JobSpec
-from xce.scheduler.line import Line, Row, Sleepers
+from xce.scheduler.line import SHAPES_WATCHED, Line, Row
 from xce.scheduler.policies import fair_share
+from xce.scheduler.sleep import Watch
 from xce.scheduler.terms import Rules, Terms
 
 Place = tuple[int, int, int]  # priority, age, and what tells it from any other
@@ -56,6 +56,7 @@ class Shape:
     row: Row  # the one of its line that it is in
     waiting: list[tuple[int, int, int, int, Demand]] = field(default_factory=list)  # a heap; see `Picker.withdraw`
     size: int = 0
+    too_wide: int = 0  # for how many turns it has been
 
     @property
     def first(self) -> Demand:
@@ -128,24 +129,29 @@ class Picker:
             waiting[:] = sorted(entry for entry in waiting if entry[-1].shape is shape)
 
     def _leave_line(self, shape: Shape) -> None:
+        shape.line.reordered()
         if shape.waiting:
             del shape.row[bisect_left(shape.row, shape.waiting[0][:3])]
 
-    def turns(
-        self, blocked: Container[Shape], sleeps_on: Callable[[Sleepers], bool], standings: fair_share.Standings | None
-    ) -> Iterator[Shape]:
+    def turns(self, blocked: Container[Shape], watch: Watch, standings: fair_share.Standings | None) -> Iterator[Shape]:
         """A shape has another turn, in its first job's place, until the caller puts it in `blocked`."""
         walks = []
         for lines in self.tiers.values():
             if lines and standings is None:
-                walks.append(lines[()].walk(blocked, sleeps_on))
+                walks.append(lines[()].walk(blocked, watch))
             elif lines and standings:
-                each = {path: (line.head(), line.walk(blocked, sleeps_on)) for path, line in lines.items()}
+                each = {path: (line.head(), line.walk(blocked, watch)) for path, line in lines.items()}
                 walks.append(fair_share.interleave(each, blocked, standings))
         return chain(*walks)
 
-    def first_shapes(self, count: int) -> list[Shape]:
+    def first_shapes(self) -> list[Shape]:
         """Fair share aside."""
-        tiers = ([row for line in lines.values() for row in line.rows()] for lines in self.tiers.values())
-        merged = chain.from_iterable(heapq.merge(*heapq.nsmallest(count, rows, key=itemgetter(0))) for rows in tiers)
-        return [entry[-1] for entry in islice(merged, count)]
+        shapes: list[Shape] = []
+        for lines in self.tiers.values():
+            found: Row = []
+            for line in sorted(lines.values(), key=Line.head):
+                if len(found) == SHAPES_WATCHED and line.head() > found[-1][:3]:
+                    break
+                found = sorted(found + line.front())[:SHAPES_WATCHED]
+            shapes += (entry[-1] for entry in found)
+        return shapes[:SHAPES_WATCHED]

@@ -29,17 +29,26 @@ class Planner:
         self.lowest_preempting = min(
             (queue.priority for queue in config.queues.values() if queue.preempts), default=None
         )
-        self._outlook: tuple[OpenHosts, run_windows.Closed] | None = None
+        self._open, self._changed_hosts = OpenHosts(config, hosts), set(hosts)
+        self._closed: run_windows.Closed | None = None
+        self._hosts_have_windows = any(each.run_window for each in config.hosts.values())
+        self.occupancy.open(self._open.capacity)
 
-    def hosts_changed(self) -> None:
-        self._outlook = None
+    def host_changed(self, name: str) -> None:
+        self._changed_hosts.add(name)
 
     def open_at(self, now: int) -> tuple[OpenHosts, run_windows.Closed]:
-        if self._outlook is None or not self._outlook[1].holds_at(now):
-            closed = run_windows.closed_at(self.config, self.known_hosts, now)
-            self._outlook = OpenHosts(self.config, self.known_hosts, closed.hosts), closed
-            self.occupancy.open(self._outlook[0].capacity)
-        return self._outlook
+        closed, changed = self._closed, self._changed_hosts
+        if closed is None or not closed.holds_at(now) or (changed and self._hosts_have_windows):
+            self._closed = run_windows.closed_at(self.config, self.known_hosts, now)
+            changed |= self._closed.hosts ^ (closed.hosts if closed else set())
+            closed = self._closed
+        if changed:
+            self._open.review(changed, closed.hosts)
+            for name in changed:
+                self.occupancy.free.review(name)
+            self._changed_hosts = set()
+        return self._open, closed
 
     def has_slots_for_any(self, now: int) -> bool:
         """If not, a round would start nothing."""

@@ -40,6 +40,10 @@ class Recorder:
         """Even an idle cluster's recording should say what the scheduler knows."""
         return self.active and self.limit > 0 and self._cause is not None
 
+    @property
+    def opens_next(self) -> bool:
+        return self.active and self.limit > 0 and (self._cause is not None or self._room <= 0)
+
     def resume(self, unused_round: int = 1) -> None:
         """The shell can write, and has nothing stored under this number or a later one."""
         self.active = True
@@ -64,7 +68,7 @@ class Recorder:
         number = self.next_round
         self.next_round += 1
         recording = self.active and self.limit > 0
-        if recording and (self._cause or self._room <= 0):
+        if recording and self.opens_next:
             self._open(Opening(number, now, self._cause or "rotation", __version__, scheduler.memory()))
         decisions = scheduler.round(now, events)
         if recording:

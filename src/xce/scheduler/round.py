@@ -9,10 +9,18 @@ from xce.model.attempt import Attempt, Preemption
 from xce.model.limits import AMOUNT
 from xce.model.resources import SLOTS, Allocation, Amounts, Share, charge, fits, fits_again
 from xce.model.spec import JobSpec
-from xce.scheduler import choices
+from xce.scheduler import choices, sleep
 from xce.scheduler.allocator import Allocator
-from xce.scheduler.decisions import Behind, LimitAwaited, LimitReached, Obstacle, Preempting, Stoppage, WindowClosed
-from xce.scheduler.line import Sleepers, Want
+from xce.scheduler.decisions import (
+    Backlog,
+    Behind,
+    LimitAwaited,
+    LimitReached,
+    Obstacle,
+    Preempting,
+    Stoppage,
+    WindowClosed,
+)
 from xce.scheduler.occupancy import Holder
 from xce.scheduler.open_hosts import Hosts
 from xce.scheduler.picker import Demand, Shape
@@ -22,6 +30,7 @@ from xce.scheduler.policies.placement import need_on
 from xce.scheduler.terms import Terms
 
 SEARCHES_FOR_VICTIMS = 32  # in one round. Their commit brings on the next.
+TOO_WIDE_TURNS = 64  # after so many a shape sleeps, even on slots
 PLACES_KEPT = 1000  # for jobs that wait for their victims to go
 
 
@@ -67,7 +76,7 @@ class Round:
         self._widest, self._promised_in = AMOUNT, 0
         self._kept: list[tuple[Attempt, Demand]] = []
         self._suspended: list[Holder] = []
-        self._drowsy: list[tuple[Shape, Want, int]] = []
+        self._drowsy: list[tuple[Shape, sleep.Want, int]] = []
         if planner.occupancy.yielded:
             self._suspended = resumption.in_order(planner.occupancy, planner.config, self._closed)
             self.allocator.claims = resumption.Claims(self._suspended)
@@ -115,8 +124,10 @@ class Round:
         lowest, most_free = planner.lowest_preempting, self._occupancy.free.most
         if until is None and not most_free and lowest is None:
             return
-        sleeps_on = self._sleeps_on if until is None else lambda _: False  # a survey counts who is ahead
-        for shape in planner.picker.turns(blocked, sleeps_on, planner.standings):
+        watch = sleep.Watch(
+            self.allocator, firsts, self.stoppage, wakes_all=bool(until)
+        )  # a survey counts who is ahead
+        for shape in planner.picker.turns(blocked, watch, planner.standings):
             if until is not None:
                 if shape is until.shape:
                     return
@@ -127,6 +138,9 @@ class Round:
             )
             if too_wide and shape.only_needs_room and shape.spec.queue in firsts:
                 blocked[shape] = len(firsts)
+                shape.too_wide += 1
+                if shape.too_wide >= TOO_WIDE_TURNS:
+                    self._let_sleep(shape)
                 continue
             demand, terms = shape.first, shape.terms
             spec = demand.spec
@@ -155,6 +169,7 @@ class Round:
                     self._let_sleep(shape)
             else:
                 blocked[shape] = len(firsts)
+                self._let_sleep_at_a_gate(shape)
 
     def _choose(self, spec: JobSpec, terms: Terms, shuns: tuple[str, ...] = ()) -> choices.Choice | None:
         def within_limits(plain: JobSpec) -> bool:
@@ -170,20 +185,21 @@ class Round:
         return choice.spec if choice else spec
 
     def _let_sleep(self, shape: Shape) -> None:
-        """Slots come free too often to be worth sleeping on."""
-        spec = shape.spec
-        for shared, needs in (True, spec.shared), (False, spec.needs):
-            for name, amount in needs.items():
-                hopeless = amount > self.allocator.most_ever(name, shared=shared)
-                if hopeless or (name != SLOTS and amount > self.allocator.most_now(name, shared=shared)):
-                    self._drowsy.append((shape, Want(spec.queue, name, shared, hopeless), amount))
-                    return
+        if want := sleep.for_room(self.allocator, shape.spec):
+            self._drowsy.append((shape, *want))
+        elif shape.too_wide >= TOO_WIDE_TURNS:
+            self._drowsy.append((shape, *sleep.for_slots(shape.spec.queue, shape.slots)))
+        shape.too_wide = 0
 
-    def _sleeps_on(self, sleepers: Sleepers) -> bool:
-        """Whether none of them could start, or be the first of its queue to wait."""
-        queue, name, shared, _ = sleepers.want
-        most = self.allocator.most_now if queue in self._firsts else self.allocator.most_ever
-        return sleepers.least > most(name, shared=shared)
+    def _let_sleep_at_a_gate(self, shape: Shape) -> None:
+        spec, terms = shape.spec, shape.terms
+        if stoppage := self.stoppage(spec.queue):
+            if not isinstance(stoppage, Backlog):  # which is over in a moment
+                self._drowsy.append((shape, sleep.Want("queue", spec.queue), 0))
+            return
+        plain = not (spec.placing or spec.exclusive)  # what the others count depends on the hosts
+        if plain and (want := sleep.for_limit(self.allocator, limits.counted(*self._anywhere(spec, terms)))):
+            self._drowsy.append((shape, *want))
 
     def _may_try(self, job: int, spec: JobSpec, terms: Terms) -> bool:
         """Under a limit jobs keep their order, or a stream of small ones would starve a large one."""

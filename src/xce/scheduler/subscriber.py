@@ -5,7 +5,7 @@ After each `step`, a shell that records stores what `recorder.drain()` gives, an
 
 from msgspec import msgpack
 
-from xce.model.facts import Entry, Order
+from xce.model.facts import Configured, Entry, Order
 from xce.model.timings import Timings
 from xce.protocol.daemons import (
     CaughtUp,
@@ -26,6 +26,7 @@ from xce.scheduler.recorder import Recorder
 from xce.state import snapshot
 
 RESEND_AFTER = 1.0
+MANY_JOBS = 20_000
 
 
 class Subscriber:
@@ -75,6 +76,16 @@ class Subscriber:
             case CaughtUp() if self.scheduler:
                 self._caught_up = True
                 self._overdue, self._next_beat = self.scheduler.unanswered, 0
+
+    @property
+    def has_a_long_step(self) -> bool:
+        """Whether the next may go through all of many jobs, for long enough to be taken for silence."""
+        scheduler = self.scheduler
+        if scheduler is None or len(scheduler.state.jobs) < MANY_JOBS:
+            return False
+        facts = (fact for event in self._events if isinstance(event, Entry) for fact in event.facts)
+        replans = any(isinstance(it, Configured) or getattr(it, "unix_groups", None) is not None for it in facts)
+        return replans or self.recorder.opens_next or len(scheduler.pending.changed) >= MANY_JOBS
 
     def step(self, wall: int, monotonic: float) -> list[Message]:
         """Runs a round on what has arrived, and returns what to send. Call it after each read, and now and then."""

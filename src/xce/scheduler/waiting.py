@@ -4,6 +4,8 @@ A job further back waits for the same as the first of its shape, so nothing is s
 """
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from xce.model.job import Job
 from xce.scheduler.decisions import (
@@ -21,23 +23,35 @@ from xce.scheduler.picker import Shape
 from xce.scheduler.round import Round
 from xce.state.cluster import State
 
-SHAPES_WATCHED = 16
+
+class Said(NamedTuple):
+    revision: int
+    obstacle: Obstacle
+
+
+_shared = lru_cache(10_000)(Said)  # many jobs are told the same
 
 
 class Waiting:
     def __init__(self, state: State, pending: Pending) -> None:
-        self.said: dict[int, Pend] = {}  # the last, of each job that waits
+        self.said: dict[int, Said] = {}  # the last, of each job that waits
         self._state, self._pending = state, pending
 
     def remember(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
             if isinstance(decision, Pend):
-                self.said[decision.job] = decision
+                self.said[decision.job] = _shared(decision.revision, decision.obstacle)
             elif decision.attempt.job in self.said and self._waiting(decision.attempt.job) is None:
                 del self.said[decision.attempt.job]  # so that after a refusal its wait is explained afresh
 
+    def grouped(self) -> list[tuple[Said, list[int]]]:
+        jobs: dict[Said, list[int]] = {}
+        for number, said in self.said.items():
+            jobs.setdefault(said, []).append(number)
+        return list(jobs.items())
+
     def _waiting(self, number: int) -> Job | None:
-        job = self._state.jobs.get(number)
+        job = self._state.jobs.peek(number)
         return job if job is not None and self._pending.waits(job) else None
 
     def _last_said(self, job: Job) -> Obstacle | None:
@@ -48,7 +62,7 @@ class Waiting:
         pending, told = self._pending, set[int]()
         by_shape: dict[Shape, Obstacle | None] = {}
         fronts = [(demand, None) for demand in this_round.preempting]
-        for demand, shape in (*fronts, *((each.first, each) for each in pending.picker.first_shapes(SHAPES_WATCHED))):
+        for demand, shape in (*fronts, *((each.first, each) for each in pending.picker.first_shapes())):
             job = self._state.jobs[demand.job]
             if job.id not in told:
                 told.add(job.id)

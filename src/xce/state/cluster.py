@@ -1,8 +1,9 @@
 """The state of a cluster: everything that follows from the log."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar, cast
 
 from sortedcontainers import SortedSet
 
@@ -20,6 +21,10 @@ from xce.model.spec import Blobs
 from xce.model.tokens import Token
 from xce.state.answers import Answers
 from xce.state.jobs import Jobs
+
+T = TypeVar("T")
+
+_QUESTIONS_KEPT = 10_000
 
 
 @dataclass(slots=True)
@@ -63,13 +68,27 @@ class State:
     blob_users: dict[str, int] = field(default_factory=dict)
     job_alarms: "SortedSet[tuple[int, int]]" = field(default_factory=SortedSet)
     run_alarms: "SortedSet[tuple[int, Attempt]]" = field(default_factory=SortedSet)
+    _about_hosts: dict[Hashable, object] = field(default_factory=dict, compare=False)
+
+    def about_hosts(self, question: Hashable, work_out: Callable[[], T]) -> T:
+        """For a check that looks at what every host is and has. It is kept until `hosts_differ` is called."""
+        if question not in self._about_hosts:
+            if len(self._about_hosts) >= _QUESTIONS_KEPT:
+                self._about_hosts.clear()
+            self._about_hosts[question] = work_out()
+        return cast("T", self._about_hosts[question])
+
+    def hosts_differ(self) -> None:
+        self._about_hosts.clear()
 
     def add_host(self, host: Host) -> None:
+        self.hosts_differ()
         self.hosts[host.name] = host
         self.host_used[host.name] = {}
         self.host_runs[host.name] = {}
 
     def remove_host(self, name: str) -> None:
+        self.hosts_differ()
         del self.hosts[name], self.host_used[name], self.host_runs[name]
         self.awaited_hosts.discard(name)
 

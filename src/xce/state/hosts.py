@@ -55,7 +55,9 @@ def joined(state: State, fact: HostJoined, out: Effects) -> None:
 
 
 def describe(state: State, host: Host, found: HostInfo) -> None:
-    host.info = configured_info(state.config, host.name, found)
+    before, host.info = host.info, configured_info(state.config, host.name, found)
+    if host.info != before:
+        state.hosts_differ()
     host.found = None if host.info == found else found
 
 
@@ -99,6 +101,7 @@ def lost(state: State, fact: HostLost, out: Effects) -> None:
 
 def probed(state: State, fact: HostProbed, out: Effects) -> None:
     if (host := _host_of(state, fact)) and state.config.host_probe:
+        state.hosts_differ()
         set_health(host, fact.variables, fact.problem, out)
 
 

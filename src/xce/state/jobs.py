@@ -85,6 +85,11 @@ class Jobs(Mapping[int, Job]):
             self._records[number] = held
             self._unpacked.append(number)
 
+    def peek(self, number: int) -> Job | None:
+        """It leaves the job packed, so that is only to be read."""
+        record = self._records.get(number)
+        return _decode(record) if isinstance(record, bytes) else record
+
     def glance(self, numbers: Iterable[int] | None = None, mentioning: Sequence[str] = ()) -> Iterator[Job]:
         """A quick walk that leaves them packed, so they are only to be read. Unknown numbers are passed over.
 

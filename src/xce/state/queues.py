@@ -18,6 +18,7 @@ def configured(state: State, fact: Configured, out: Effects) -> Answer:
             )
             return Answer(state.now, refusal=refusal)
     _switch_to(state, fact.config)
+    state.hosts_differ()
     licences.forget_unprobed(state)
     state.closed_queues -= removed
     state.paused_queues -= removed

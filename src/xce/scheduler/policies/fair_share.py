@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from xce.model.accounts import Account, Accounts
+from xce.model.accounts import Accounts
 from xce.model.policies import Branch, FairShare
 from xce.model.units import parse_duration
 
@@ -65,10 +65,12 @@ class Standings:
                 self._below.setdefault(branch, []).append(key)
 
     def use(self, branch: Path) -> int:
-        if branch not in self._used:
-            accounts: Iterator[Account] = (self._accounts[key] for key in self._below.get(branch, ()))
-            self._used[branch] = sum(account.used_by(self._now, self._half_life) for account in accounts)
-        return self._used[branch] + self._rates.get(branch, 0) * self._half_life // LOOK_AHEAD
+        if (used := self._used.get(branch)) is None:
+            used = 0
+            for key in self._below.get(branch, ()):
+                used += self._accounts[key].used_by(self._now, self._half_life)
+            self._used[branch] = used
+        return used + self._rates.get(branch, 0) * self._half_life // LOOK_AHEAD
 
     def of(self, branch: Path) -> int:
         return (self.use(branch) << 20) // branch[-1][2]
@@ -95,9 +97,13 @@ def _ranked_turns(
     lines: Mapping[Path, tuple[Any, Iterator[T]]], blocked: Container[T], standings: Standings, depth: int
 ) -> Iterator[T]:
     below: defaultdict[Path, dict[Path, tuple[Any, Iterator[T]]]] = defaultdict(dict)
+    heap = []
     for path, line in lines.items():
-        below[path[: depth + 1]][path] = line
-    heap = [
+        if len(path) == depth + 1:  # no path goes on beyond the end of another
+            heap.append((standings.of(path), line[0], path, line[1]))
+        else:
+            below[path[: depth + 1]][path] = line
+    heap += [
         (standings.of(branch), min(map(_HEAD, its.values())), branch, interleave(its, blocked, standings, depth + 1))
         for branch, its in below.items()
     ]

@@ -33,17 +33,23 @@ class FreeSlots:
         for host in capacity:
             self.update(host)
 
+    def review(self, host: str) -> None:
+        """It may have opened, closed or changed its size."""
+        if entry := self._entries.pop(host, None):
+            for order in self._plain, self._with_gpus:
+                if order[(place := bisect_left(order, entry)) : place + 1] == [entry]:
+                    del order[place]
+        self.update(host)
+
     def update(self, host: str) -> None:
-        capacity = self._capacity.get(host)
-        if capacity is None:
-            return
+        capacity = self._capacity.get(host, _NOTHING)
         plain, with_gpus, sign = self._plain, self._with_gpus, self._sign
         order = with_gpus if GPUS in capacity else plain
         if entry := self._entries.pop(host, None):
             del order[bisect_left(order, entry)]
         used = self._used.get(host, _NOTHING)
         free = capacity.get(SLOTS, 0) - used.get(SLOTS, 0)
-        if free > 0:
+        if free > 0 and capacity:
             self._entries[host] = entry = sign * free, sign * (capacity.get(MEMORY, 0) - used.get(MEMORY, 0)), host
             insort(order, entry)
         end = -1 if sign > 0 else 0
@@ -98,8 +104,9 @@ class _Spare:
         self._by_host, self._sorted = amounts, sorted(amounts.values())
 
     def set(self, host: str, amount: int) -> None:
-        if amount != self._by_host[host]:
-            del self._sorted[bisect_left(self._sorted, self._by_host[host])]
+        if amount != (before := self._by_host.get(host)):
+            if before is not None:
+                del self._sorted[bisect_left(self._sorted, before)]
             insort(self._sorted, amount)
             self._by_host[host] = amount
 
