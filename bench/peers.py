@@ -129,7 +129,7 @@ def main():
     names = list(rows(1, 1))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(names)}; by default all")
-    parser.add_argument("--turns", type=positive, default=5, help="default: %(default)s")
+    parser.add_argument("--turns", type=positive, default=3, help="default: %(default)s")
     parser.add_argument("--jobs", type=positive, default=2000, help="in each turn of a rate; default: %(default)s")
     parser.add_argument("--listed", type=positive, default=100_000, metavar="JOBS", help="default: %(default)s")
     parser.add_argument("--without", action="append", choices=PEERS, default=[], help="leave a peer out")

@@ -55,8 +55,8 @@ def at_rest(take_reading, patience=5):
     """A reading from when the system has done what it put off, so that this is charged to it and slows no other."""
     deadline, reading = time.monotonic() + patience, take_reading()
     while time.monotonic() < deadline:
-        time.sleep(0.1)
+        time.sleep(0.3)  # XCE writes its history four times a second
         earlier, reading = reading, take_reading()
-        if spent(earlier, reading).total() < 0.01:
+        if spent(earlier, reading).total() < 0.03:
             break
     return reading
