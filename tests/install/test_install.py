@@ -57,5 +57,8 @@ def test_an_installed_xce_runs_a_job_outside_the_checkout(cluster, tmp_path, sou
     for file in (CHECKOUT / "src/xce/api/dashboard").rglob("*.*"):
         path = file.relative_to(CHECKOUT / "src")
         assert [found.read_bytes() for found in venv.glob(f"lib/*/site-packages/{path}")] == [file.read_bytes()]
+    lsf = f'eval "$({venv}/bin/xce compat env)"; cat "$LSF_ENVDIR/lsf.conf"; bsub -I blaunch echo from LSF'
+    printed = cluster.xce("-c", lsf, program="/bin/sh", env={"PATH": "/usr/bin:/bin"}).stdout
+    assert "LSF_UNIT_FOR_LIMITS=MB" in printed and printed.endswith("\nfrom LSF\n")
     for program in ("xcecd", "xceadmin", "xce_scheduler"):
         assert "example:" in cluster.xce("--help", program=venv / "bin" / program).stdout

@@ -102,6 +102,8 @@ def test_warnings_come_after_the_id_which_clients_take_from_the_first_number(lsf
         "bsub: Warning: stdin:3: this #BSUB line comes after the first command, so it has no effect.",
     ]
     assert "UTF-16" in lsf.bsub(lsf.write("job.sh", SCRIPT.encode("utf-16")), status=255).stderr
+    assert "is empty" in lsf.bsub(lsf.write("job.sh", ""), status=255).stderr
+    assert "larger than the limit" in lsf.bsub(lsf.write("job.sh", SCRIPT + "#" * (5 << 20), 0o755), status=255).stderr
     assert "No command is specified" in lsf.bsub(input="#BSUB -H\n", status=255).stderr
 
 
@@ -162,10 +164,13 @@ def test_rusage_only_reserves_memory_and_the_limit_kills(lsf):
 
 
 @pytest.mark.slow
-def test_the_run_limit_sends_usr2_and_some_exit_codes_requeue(lsf, gate):
+def test_limits_and_warnings_send_their_signals_and_some_exit_codes_requeue(lsf, gate):
     late = lsf.submit("-W", "0.02", gate.wait)
     again = lsf.submit("-Q", "all ~2", "exit $XCE_ATTEMPT")
-    lsf.bwait("-w", f"ended({late}) && ended({again})")
+    busy = lsf.submit("-c", "0.002", "while :; do :; done")
+    warned = lsf.submit("-W", "10", "-wa", "USR1", "-wt", "9.98", gate.wait)
+    lsf.bwait("-w", f"ended({late}) && ended({again}) && ended({busy}) && ended({warned})")
+    assert lsf.fields("exit_reason:13", busy) + lsf.fields("exit_code", warned) == ["TERM_CPULIMIT", "138"]
     assert lsf.fields("exit_code exit_reason:13", late, again) == ["140|TERM_RUNLIMIT", "2|-            "]
 
 

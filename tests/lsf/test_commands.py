@@ -6,7 +6,9 @@ import re
 
 import pytest
 
-from tests.harness import until
+from tests.compat.tools import turn_on
+from tests.harness import kill, until
+from tests.lsf.tools import Lsf
 
 USER = getpass.getuser()
 
@@ -112,6 +114,8 @@ def test_bmod_changes_only_what_it_is_given(lsf, gate):
     lsf.await_stat(job, "RUN")
     assert changed("-W", "1:00") == "new|1|60.0|-|-"
     assert "Job has already started" in lsf.bmod("-n", "2", job, status=255).stderr
+    lsf.bmod("-J", "%2", array := lsf.submit("-H", "-J", "a[1-5]%1", "true"))
+    assert lsf.bjobs("-A", "-w", "-noheader", array).stdout.split()[1] == "a[1-5]%2"
 
 
 @pytest.mark.slow
@@ -176,3 +180,20 @@ def test_queues_and_hosts(lsf, gate):
     assert table(lsf.lsclusters())["xce"]["HOSTS"] == "2"
     assert lsf.bparams().stdout == "Default Queues:  normal\n"
     assert lsf.bqueues("nowhere", status=255).stderr == "nowhere: No such queue\n"
+
+
+@pytest.mark.slow
+def test_a_job_whose_host_is_out_of_contact_stays_run_and_is_rerun_only_if_it_asked(cluster):
+    cluster.start_controller(*cluster.init("heartbeat_interval: 500ms\n"))
+    cluster.start("scheduler")
+    worker, lsf = cluster.start_worker(), Lsf(cluster)
+    turn_on(cluster)
+    jobs = [lsf.submit(*options, cluster.latch().wait) for options in ((), ("-r",))]
+    for job in jobs:
+        cluster.await_state(job, "RUN")
+    kill(worker.pid)
+    cluster.await_state(jobs[0], "UNKNOWN")
+    assert lsf.fields("stat") == ["RUN", "RUN"]
+    assert lsf.bhosts("-noheader").stdout.split()[:2] == ["w1", "unavail"]
+    cluster.xce("host", "forget", "w1")
+    assert lsf.fields("stat", *jobs) == ["EXIT", "PEND"]

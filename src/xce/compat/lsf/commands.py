@@ -13,7 +13,7 @@ from xce.model import limits
 from xce.model.errors import BadInput
 
 # LSF allows blanks on both sides of the #.
-DIRECTIVE = r"\s*#BSUB|\s*#\s+BSUB(?=\s+-)"
+DIRECTIVE = r"[ \t]*#BSUB|[ \t]*#[ \t]+BSUB(?=[ \t]+-)"
 _NAME_LENGTH = 200
 
 
@@ -47,11 +47,13 @@ def from_words(words: list[str], folder: bytes) -> Command:
     if not _is_script(path) or ("/" not in words[0] and _is_on_path(words[0], path)):
         return command
     script = _from_its_start(read_script(path))
+    if not script.strip():
+        raise Rejected(f"{words[0]} is empty. No command is specified.")
     with open(path, "rb") as file:
         runnable = "/" in words[0] and os.access(path, os.X_OK) and file.read() == script
     command = command._replace(header=script, path=words[0])
     needs_shell = any(re.search(r"[$`<>|&;*?]", word) and not re.search(r"\s", word) for word in words[1:])
-    if runnable and (needs_shell or not re.search(f"(?m)^(?:{DIRECTIVE})".replace(r"\s", "[ \t]").encode(), script)):
+    if runnable and (needs_shell or not _has_directives(script)):
         return command
     if needs_shell:
         raise BadInput(
@@ -61,13 +63,20 @@ def from_words(words: list[str], folder: bytes) -> Command:
     return command._replace(argv=list(map(os.fsencode, words[1:])), script=script)
 
 
+def _has_directives(script: bytes) -> bool:
+    return re.search(f"(?m)^(?:{DIRECTIVE})".encode(), script) is not None
+
+
 def _is_script(path: str) -> bool:
+    """One that is too large to copy is a program, unless its directives would then be lost."""
     if "\0" in path or not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
-        start = file.read(80)
-    is_text = b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff"))  # UTF-16 is refused with its cause
-    return is_text and 0 < os.path.getsize(path) <= limits.COMMAND_BYTES
+        start = file.read(1 << 16)
+    is_text = b"\0" not in start[:80] or start.startswith(
+        (b"\xff\xfe", b"\xfe\xff")
+    )  # UTF-16 is refused with its cause
+    return is_text and (os.path.getsize(path) <= limits.COMMAND_BYTES or _has_directives(start))
 
 
 def _is_on_path(name: str, path: str) -> bool:

@@ -10,7 +10,6 @@ from xce.cli.values import parse_label, parse_text, parse_whole
 from xce.client.connection import Connection
 from xce.client.folder import here
 from xce.compat.lsf import settings, values
-from xce.compat.lsf.dependencies import parse_dependency
 from xce.compat.lsf.requirements import Requirement
 from xce.compat.options import Given, ignored, works
 from xce.model import limits
@@ -97,7 +96,7 @@ def plain_options(given: Given) -> Options:
         "-We": ("estimate", lambda text: values.parse_minutes(text) or None),
         "-b": ("begin", moment),
         "-t": ("deadline", moment),
-        "-w": ("depends", lambda text: parse_dependency(text, last_only=settings.setting("JOB_DEP_LAST_SUB") == "1")),
+        "-w": ("depends", parse_depends),
         "-Q": ("requeue_on", values.parse_exit_codes),
         "-cwd": ("cwd", parse_folder),
     }
@@ -111,6 +110,12 @@ def plain_options(given: Given) -> Options:
     if rerun := given.last("-r", "-rn"):
         options["rerun_lost"] = "yes" if rerun.key == "-r" else "no"
     return options
+
+
+def parse_depends(text: str) -> dict[str, Any]:
+    from xce.compat.lsf.dependencies import parse_dependency  # most jobs do not pay for the import
+
+    return parse_dependency(text, last_only=settings.setting("JOB_DEP_LAST_SUB") == "1")
 
 
 def parse_project(text: str) -> str:

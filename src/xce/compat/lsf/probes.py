@@ -25,10 +25,9 @@ LSADMIN = Table("showconf lim", "The same.")
 def _ask(op: str) -> Any:
     """None where the first bsub would start a cluster."""
     home = Home.find()
-    if not home.exists():
+    if not home.exists() or (os.path.exists(home.up_settings) and not home.daemons()):
         return None
-    connection = Connection(home)
-    return None if os.path.exists(home.up_settings) and not connection.connect() else connection.call(op)
+    return Connection(home).call(op)
 
 
 def _primary() -> str:

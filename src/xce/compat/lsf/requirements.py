@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from xce.cli.values import parse_whole
 from xce.compat.lsf.errors import Rejected
-from xce.compat.lsf.selection import LOAD_INDICES, Selection
-from xce.compat.lsf.values import MOST_SLOTS, NUMBER, parse_memory, parse_minutes
+from xce.compat.lsf.values import LOAD_INDICES, MOST_SLOTS, NUMBER, parse_memory, parse_minutes
 from xce.compat.options import Warn
 from xce.model import limits
 from xce.model.errors import BadInput
@@ -54,6 +53,8 @@ class Requirement:
         self.select = " && ".join(conditions)
 
     def _selection(self, body: str) -> str | None:
+        from xce.compat.lsf.selection import Selection  # most jobs do not pay for the import
+
         reserved = {name for amounts in (self.amounts, self.per_task, *self.alternatives) for name in amounts}
         return Selection(body, self._unit, reserved, self._on_hosts, self._warn).parse() if body.strip() else None
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Collection
 
+from xce.cli.values import parse_text
 from xce.compat.lsf.logic import Logic
-from xce.compat.lsf.values import parse_memory
+from xce.compat.lsf.values import LOAD_INDICES, parse_memory
 from xce.compat.options import Warn
 
-# LSF measures these on every host. Here they exist only where a site has defined them.
-LOAD_INDICES = frozenset(("r15s", "r1m", "r15m", "ut", "pg", "io", "ls", "it", "tmp", "swp", "swap"))
 _NOT_MEASURED = LOAD_INDICES | {"maxtmp", "maxswp", "cpuf", "ndisks", "rexpri", "status", "nprocs", "nthreads"}
 _RENAMED = {
     "hname": "name",
@@ -47,7 +46,7 @@ class Selection(Logic[str | None]):
         sign = value = ""
         if not defined and (comparison := self.take("(>=|<=|==|!=|=|>|<)")):
             sign, value = comparison[1], self.expect(r"""("[^"]*"|'[^']*'|[\w.*:+-]+)""", "a value")[1]
-        name = _RENAMED.get(name, name)
+        name, value = _RENAMED.get(name, name), parse_text(value)
         if name == "type" and value.strip("'\"") in ("any", "local") and sign in ("=", "=="):
             return None
         if name == "mem":

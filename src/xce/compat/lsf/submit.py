@@ -147,6 +147,10 @@ def _request(given: Given, command: commands.Command, on_hosts: Callable[[str], 
     options["handling"] = _STOPPING | job_options.handling_options(given) | {"memory_limit": memory_limit}
     if "output" in options and not interactive and "-N" not in given and settings.is_on("LSB_JOB_REPORT_MAIL", "Y"):
         options["handling"]["report"] = host
+    if outdir and not interactive:
+        options.setdefault("output", os.path.join(outdir, b"xce-%j_%a.out" if spans else b"xce-%j.out"))
+    if "-N" in given:
+        given.warn("-N leaves the job report out of the output, but no mail is sent.")
 
     request = {"options": options, "argv": command.argv, "script": command.script, "host": host, **own_settings()}
     for key, limit in (("-C", "core"), ("-S", "stack")):

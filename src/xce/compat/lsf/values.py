@@ -15,6 +15,8 @@ from xce.model.units import format_duration, parse_size
 
 NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 MOST_SLOTS = 1 << 20
+# LSF measures these on every host. Here they exist only where a site has defined them.
+LOAD_INDICES = frozenset(("r15s", "r1m", "r15m", "ut", "pg", "io", "ls", "it", "tmp", "swp", "swap"))
 
 
 def parse_minutes(text: str) -> int:

@@ -4,7 +4,7 @@ import signal
 
 from xce.client.attendant import Attendant
 from xce.client.connection import Connection
-from xce.client.jobs import progress, rows
+from xce.client.jobs import progress, row_name, rows
 from xce.compat.lsf.fields import exit_code
 from xce.compat.main import complain
 from xce.compat.options import Warn
@@ -40,5 +40,9 @@ def wait_for(connection: Connection, job: int) -> int:
         complain(f"Job <{job}> is being terminated")
         raise
     complain("<<Job is finished>>")
-    failed = rows(connection, [(job, None)], ["EXIT"], each=False)
-    return max((exit_code(row) or _NEVER_RAN for row in failed), default=0)
+    status = 0
+    for row in rows(connection, [(job, None)], ["EXIT"], each=False):
+        status = max(status, exit_code(row) or _NEVER_RAN)
+        if row["reason"] != "failed":  # its output cannot tell of this
+            complain(f"Job <{row_name(row)}> ended as {row['reason']}: {row['detail']}.")
+    return status

@@ -8,8 +8,8 @@ from xce.client.connection import Connection
 from xce.client.jobs import OutputReader, rows
 from xce.compat.lsf import fields
 from xce.compat.lsf.choosing import FILTERS, Choice
-from xce.compat.lsf.dependencies import parse_dependency
 from xce.compat.lsf.errors import Rejected
+from xce.compat.lsf.job_options import parse_depends
 from xce.compat.lsf.values import parse_minutes
 from xce.compat.main import complain
 from xce.compat.options import Given, Table, ignored, works
@@ -59,7 +59,7 @@ def bwait(given: Given) -> int:
     if "-w" not in given or given.operands:
         raise Rejected("bwait: give a wait condition with -w, in quotes.")
     text, limit = given.text("-w"), given.get("-t", parse_minutes)
-    depends, connection = parse_dependency(text), Connection(Home.find())
+    depends, connection = parse_depends(text), Connection(Home.find())
     deadline = time.monotonic() + (limit / 1000 if limit else math.inf)
     while True:
         left = max(deadline - time.monotonic(), 0)
