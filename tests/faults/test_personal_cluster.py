@@ -155,7 +155,7 @@ def test_it_listens_only_on_loopback(personal):
         for fields in map(str.split, table.read_text().splitlines()[1:]):
             if f"socket:[{fields[9]}]" in sockets and fields[3] != "01":
                 listening.append((table.name, fields[1].partition(":")[0]))
-    assert listening == [("tcp", "0100007F")]
+    assert listening == [("tcp", "0100007F")] * 2  # the controller and the API server
     assert "only on loopback" in personal.xce("controller", "--listen", "0.0.0.0:0", status=2).stderr
 
 
