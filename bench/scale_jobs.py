@@ -8,7 +8,7 @@ from statistics import median
 
 import scale_fill
 from scale_fill import FREE_SLOTS, LICENCES, POLICIES, PROJECTS, SLOTS_OF_HOST
-from scale_site import PATIENCE, QUIET, await_words, note, require, resident_bytes, said, site, spread, until
+from scale_site import PATIENCE, QUIET, await_words, cpu_seconds, note, require, resident_bytes, said, site, spread, until
 
 from xce.client.connection import Connection
 from xce.controller.primary import SNAPSHOT_AFTER_BYTES
@@ -95,11 +95,15 @@ def backlog(sizes):
         return ARRAY_THAT_RUNS / _timed(lambda: cluster.finish(cluster.queue(**options)))
 
     with _with_backlog(0, 1) as idle, _with_backlog(sizes.jobs, sizes.shapes) as loaded:
+        pids = [cluster.daemons["scheduler"].pid for cluster in (idle, loaded)]
+        before = [*map(cpu_seconds, pids)]
         turns = [(rate(idle), rate(loaded)) for _ in range(sizes.turns)]
+        costs = [(cpu_seconds(pid) - at_first) / sizes.turns for pid, at_first in zip(pids, before, strict=True)]
         _settle(loaded, sizes.jobs)
     none, many = zip(*turns, strict=True)
     note(f"jobs a second on {FREE_SLOTS} slots with none pending: {spread(none, 0)}")
     note(f"with {sizes.jobs:,} in {sizes.shapes:,} shapes and {len(PROJECTS)} projects: {spread(many, 0)}")
+    note("the scheduler's µs a job: " + " and ".join(f"{1e6 * cost / ARRAY_THAT_RUNS:.0f}" for cost in costs))
     shares = [behind / alone for alone, behind in turns]
     yield median(shares) >= 0.8, f"{spread(shares)} of the rate with none", "0.8"
 

@@ -5,7 +5,7 @@ from tests.rejoin.host import Host
 from xce.controller.sessions import A_CROWD
 from xce.model.facts import Action
 from xce.model.job import JobState
-from xce.protocol.daemons import Configure, Joined, QueryPage
+from xce.protocol.daemons import Configure, Heartbeat, Joined, QueryPage
 
 
 def test_a_host_with_nothing_to_tell_joins_and_rejoins_without_a_round(cores, host):
@@ -136,3 +136,11 @@ def test_silence_does_not_count_while_a_crowd_of_hosts_is_coming_back(cores, hos
     assert cores.flags(host) == ["DISCONNECTED"]
     cores.wait(SILENCE + 1)
     assert cores.flags(host) == ["UNAVAIL"]
+
+
+def test_every_second_heartbeat_is_answered_where_a_host_allows_five(cores, host):
+    cores.configure(inactive_heartbeat_count=5)
+    beats, answers = len(host.up.of(Heartbeat)), len(host.down.of(Heartbeat))
+    cores.wait(20)
+    assert len(host.down.of(Heartbeat)) - answers == (len(host.up.of(Heartbeat)) - beats) // 2 == 10
+    assert cores.flags(host) == []

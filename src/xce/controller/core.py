@@ -137,7 +137,7 @@ class Controller:
                 self.feed.measured(peer.name, message.usage)
                 if (host := self.state.hosts.get(peer.name)) and host.busy != message.busy:
                     self.pipeline.propose(HostBusy(host.name, session.id, message.busy), once=("busy", host.name))
-                self._outbox.append(Send(peer, Heartbeat()))
+                self.sessions.answer_heartbeat(session)
 
     def _probed(self, peer: Peer, result: daemons.Probed) -> None:
         """Only a change is worth a fact. One that is missed here comes again with the next probe."""

@@ -71,7 +71,7 @@ class Feed:
                     self._published[usage.attempt] = usage
                     changed.append(usage)
         if changed:
-            self._outbox += (Send(peer, UsageChanged(tuple(changed))) for peer in self.subscribers)
+            self._outbox += (Send(peer, UsageChanged(tuple(changed)), lazily=True) for peer in self.subscribers)
 
     def forget(self, attempt: Attempt) -> None:
         self.usage.pop(attempt, None)

@@ -9,13 +9,14 @@ from xce.controller.rounds import Rounds
 from xce.model.facts import HostJoined, HostLeft, HostLost, HostSilent, RoundEnded
 from xce.model.host import Contact, SessionId
 from xce.model.units import seconds
-from xce.protocol.daemons import Configure, Join, Joined, Message, Reconciled, Refused
+from xce.protocol.daemons import Configure, Heartbeat, Join, Joined, Message, Reconciled, Refused
 from xce.state.cluster import State
 from xce.state.effects import Admitted
 from xce.state.lifecycle import gives_up_on
 
 JOINS_PER_COMMIT = 64
 A_CROWD = 8  # hosts that first join this primary within one tick. More are then likely to be waiting their turn.
+BEATS_TO_SPARE_ONE = 5  # a host that gives up after fewer has each of its heartbeats answered
 LAST_WORDS = 1.0  # seconds for which a dead worker's messages may still arrive
 
 
@@ -25,6 +26,7 @@ class Session:
     join: Join
     id: SessionId
     admitted: bool = False  # its join is committed and answered
+    just_told: bool = False  # anything, in answer to its last heartbeat or since
     rivals: dict[tuple[str, str], float] = field(default_factory=dict)  # when each other boot and spool first asked
 
 
@@ -57,7 +59,16 @@ class Sessions:
         if session is None or not session.admitted:
             return False
         self._outbox.append(Send(session.peer, message, lazily))
+        session.just_told = True
         return True
+
+    def answer_heartbeat(self, session: Session) -> None:
+        """Answers are much of what a host costs. One that has just been told something can wait for the next."""
+        if session.just_told and self._state.config.inactive_heartbeat_count >= BEATS_TO_SPARE_ONE:
+            session.just_told = False
+        else:
+            self._outbox.append(Send(session.peer, Heartbeat()))
+            session.just_told = True
 
     def join(self, peer: Peer, join: Join) -> None:
         if refusal := self._refusal(peer, join):

@@ -42,7 +42,7 @@ class Usage(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Heartbeat(Message, frozen=True):
-    """The primary answers each with an empty one, so that either side notices silence."""
+    """The primary answers at least every second one with an empty one, so that either side notices silence."""
 
     usage: tuple[Usage, ...] = ()
     fault: str | None = None  # a scheduler's, for `xce status`
