@@ -12,6 +12,7 @@ from scale_site import PATIENCE, QUIET, await_words, cpu_seconds, note, require,
 
 from xce.client.connection import Connection
 from xce.controller.primary import SNAPSHOT_AFTER_BYTES
+from xce.net.runtime import TRIM_EVERY
 
 ARRAY_THAT_RUNS = 3000
 FEW_ENDED = 10_000
@@ -72,11 +73,13 @@ def memory(sizes):
     """Resident memory for each separate pending job. Each has its own name, command, output and request key."""
     roles, requested = ("controller", "scheduler", "api"), min(sizes.requested, sizes.jobs)
     with _with_backlog(0, 1) as cluster:
+        time.sleep(TRIM_EVERY + 1)
         empty = {role: resident_bytes(cluster.daemons[role].pid) for role in roles}
     with _with_backlog(sizes.jobs - requested, sizes.shapes) as cluster:
         parts = map(scale_fill.own_parts, range(sizes.jobs - requested, sizes.jobs))
         cluster.queue_all((argv, options | {"resources": {LICENCES[0]: 1}}) for argv, options in parts)
         _settle(cluster, sizes.jobs)
+        time.sleep(TRIM_EVERY + 1)
         note(f"{sizes.jobs:,} jobs, of which {requested:,} came by request and the rest in a snapshot")
         for role in roles:
             pid = cluster.daemons[role].pid

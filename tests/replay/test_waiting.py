@@ -50,6 +50,19 @@ def test_a_new_obstacle_is_told(live):
     assert obstacles(cluster.round()) == {job: HostsShort(1, "h1", (Shortage("mem", 4 * GIB, 6 * GIB, 8 * GIB),))}
 
 
+def test_the_front_is_looked_at_ten_times_a_second_at_most_and_no_change_is_missed(live):
+    cluster = live({"h1": 1})
+    job = cluster.submit(slots=2)
+    cluster.round()
+    cluster.request(facts.QueueControlled, "pause", "normal")
+    cluster.now -= 990
+    assert cluster.round() == []
+    assert cluster.scheduler.next_alarm == cluster.now + 90
+    cluster.now -= 910
+    assert obstacles(cluster.round()) == {job: QueuePaused("normal")}
+    assert cluster.scheduler.next_alarm is None
+
+
 def test_numbers_that_move_while_the_obstacle_stands_are_not_told(live):
     cluster = live({"h1": 4})
     cluster.submit(mem=5 * GIB)

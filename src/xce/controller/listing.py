@@ -17,6 +17,7 @@ from xce.state import details, queues, views
 
 ROWS_PER_PAGE = 1000
 JOBS_PER_TURN = 2000  # of the event loop, when all must be looked at
+HOSTS_PER_TURN = 500
 
 
 async def select(primary: Primary, request: requests.Select) -> list[int]:
@@ -31,6 +32,14 @@ async def select(primary: Primary, request: requests.Select) -> list[int]:
                 found.append(job.id)
         await asyncio.sleep(0)
     return IndexSet.of(chain(found, await primary.history.select(request) if request.ended else ())).bounds
+
+
+async def hosts(primary: Primary) -> list[views.Row]:
+    names, rows = sorted(primary.state.hosts), []
+    for start in range(0, len(names), HOSTS_PER_TURN):
+        rows += views.hosts(primary.state, now_ms(), names[start : start + HOSTS_PER_TURN])
+        await asyncio.sleep(0)
+    return rows
 
 
 def _clue(request: requests.Select) -> Sequence[str]:

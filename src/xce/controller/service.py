@@ -80,7 +80,7 @@ class Service:
             case requests.Status():
                 return self._status()
             case requests.Hosts():
-                return views.hosts(self._state, now_ms())
+                return await listing.hosts(self._primary)
             case requests.Queues():
                 return views.queues(self._state, now_ms())
             case requests.Resources():

@@ -1,6 +1,7 @@
 """What every asyncio daemon needs: logging, an event loop, and a clean end on a signal."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -14,6 +15,8 @@ import uvloop
 from xce.net import logs
 
 log = logging.getLogger(__name__)
+
+TRIM_EVERY = 5
 
 
 def run_daemon(role: str, main: Coroutine[Any, Any, None]) -> None:
@@ -29,8 +32,17 @@ async def _until_signalled(main: Coroutine[Any, Any, None]) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await race(main, stop.wait())
+    await race(main, stop.wait(), _return_freed_memory())
     log.info("stopped")
+
+
+async def _return_freed_memory() -> None:
+    """glibc keeps what a large snapshot has freed, until it is asked. Other C libraries have no such call."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    while True:
+        await asyncio.sleep(TRIM_EVERY)
+        if trim:
+            await asyncio.to_thread(trim, 0)
 
 
 async def race(*coroutines: Coroutine[Any, Any, object]) -> None:

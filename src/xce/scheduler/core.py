@@ -41,6 +41,7 @@ class Memory(Struct):
     usage: list[Usage]
     waiting: list[tuple[Said, list[int]]]  # with the jobs that were last told so
     steering: list[Preempt | Resume] = []
+    watched_at: int = 0
 
 
 class Scheduler:
@@ -74,6 +75,7 @@ class Scheduler:
             [Usage(attempt, amounts) for attempt, amounts in self.usage.items()],
             self.waiting.grouped(),
             list(self.steering.values()),
+            self.waiting.watched_at,
         )
 
     @classmethod
@@ -83,6 +85,7 @@ class Scheduler:
             scheduler.claim(order)
         scheduler.observe([UsageChanged(tuple(memory.usage))])
         scheduler.waiting.said = {job: said for said, jobs in memory.waiting for job in jobs}
+        scheduler.waiting.watched_at = memory.watched_at
         return scheduler
 
     @property
@@ -92,7 +95,7 @@ class Scheduler:
     @property
     def next_alarm(self) -> int | None:
         """When a round is due even if nothing happens."""
-        alarms = self.pending.next_begin, self.planner.next_change(self.pending.now)
+        alarms = self.pending.next_begin, self.waiting.watch_due, self.planner.next_change(self.pending.now)
         return min((at for at in alarms if at is not None), default=None)
 
     def round(self, now: int, events: Iterable[Event]) -> list[Decision]:

@@ -23,6 +23,8 @@ from xce.scheduler.picker import Shape
 from xce.scheduler.round import Round
 from xce.state.cluster import State
 
+WATCH_EVERY_MS = 100  # the front of the queue, however many rounds there are
+
 
 class Said(NamedTuple):
     revision: int
@@ -35,7 +37,16 @@ _shared = lru_cache(10_000)(Said)  # many jobs are told the same
 class Waiting:
     def __init__(self, state: State, pending: Pending) -> None:
         self.said: dict[int, Said] = {}  # the last, of each job that waits
+        self.watched_at = 0
+        self.watch_due: int | None = None  # if a round has gone by since
         self._state, self._pending = state, pending
+
+    def _shapes_to_watch(self, now: int) -> list[Shape]:
+        if 0 <= now - self.watched_at < WATCH_EVERY_MS:
+            self.watch_due = self.watched_at + WATCH_EVERY_MS if self._pending.picker.shapes else None
+            return []
+        self.watched_at, self.watch_due = now, None
+        return self._pending.picker.first_shapes()
 
     def remember(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
@@ -62,7 +73,7 @@ class Waiting:
         pending, told = self._pending, set[int]()
         by_shape: dict[Shape, Obstacle | None] = {}
         fronts = [(demand, None) for demand in this_round.preempting]
-        for demand, shape in (*fronts, *((each.first, each) for each in pending.picker.first_shapes())):
+        for demand, shape in (*fronts, *((each.first, each) for each in self._shapes_to_watch(pending.now))):
             job = self._state.jobs[demand.job]
             if job.id not in told:
                 told.add(job.id)

@@ -206,9 +206,10 @@ def _time(milliseconds: int | None) -> str | None:
     return None if milliseconds is None else format_time(milliseconds)
 
 
-def hosts(state: State, now: int) -> list[Row]:
+def hosts(state: State, now: int, names: Sequence[str] | None = None) -> list[Row]:
     rows = []
-    for name, host in sorted(state.hosts.items()):
+    for host in filter(None, map(state.hosts.get, sorted(state.hosts) if names is None else names)):
+        name = host.name
         capacity, used = host.info.capacity, state.host_used[name]
         reasons = ("closed", host.closed), ("closed", host.unhealthy), ("locked", host.locked), ("busy", host.busy)
         notes = [f"{what} ({why})" for what, why in reasons if why]
