@@ -28,7 +28,7 @@ def main():
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="by default all")
     parser.add_argument("--jobs", type=int, default=1_000_000, help="the large number of jobs")
-    parser.add_argument("--requested", type=int, default=50_000, help="of those, how many `memory` really submits")
+    parser.add_argument("--requested", type=int, default=30_000, help="how many more `memory` really submits")
     parser.add_argument("--shapes", type=int, default=1000)
     parser.add_argument("--hosts", type=int, default=10_000, help="the large number of hosts")
     parser.add_argument("--rate", type=int, default=1500, help="jobs a second that the stand-in hosts finish")

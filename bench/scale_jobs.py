@@ -8,7 +8,19 @@ from statistics import median
 
 import scale_fill
 from scale_fill import FREE_SLOTS, LICENCES, POLICIES, PROJECTS, SLOTS_OF_HOST
-from scale_site import PATIENCE, QUIET, await_words, cpu_seconds, note, require, resident_bytes, said, site, spread, until
+from scale_site import (
+    PATIENCE,
+    QUIET,
+    await_words,
+    cpu_seconds,
+    note,
+    require,
+    resident_bytes,
+    said,
+    site,
+    spread,
+    until,
+)
 
 from xce.client.connection import Connection
 from xce.controller.primary import SNAPSHOT_AFTER_BYTES
@@ -71,19 +83,19 @@ def _status_of_api(cluster):
 
 def memory(sizes):
     """Resident memory for each separate pending job. Each has its own name, command, output and request key."""
-    roles, requested = ("controller", "scheduler", "api"), min(sizes.requested, sizes.jobs)
+    roles, jobs = ("controller", "scheduler", "api"), sizes.jobs + sizes.requested
     with _with_backlog(0, 1) as cluster:
         time.sleep(TRIM_EVERY + 1)
         empty = {role: resident_bytes(cluster.daemons[role].pid) for role in roles}
-    with _with_backlog(sizes.jobs - requested, sizes.shapes) as cluster:
-        parts = map(scale_fill.own_parts, range(sizes.jobs - requested, sizes.jobs))
+    with _with_backlog(sizes.jobs, sizes.shapes) as cluster:
+        parts = map(scale_fill.own_parts, range(sizes.jobs, jobs))
         cluster.queue_all((argv, options | {"resources": {LICENCES[0]: 1}}) for argv, options in parts)
-        _settle(cluster, sizes.jobs)
+        _settle(cluster, jobs)
         time.sleep(TRIM_EVERY + 1)
-        note(f"{sizes.jobs:,} jobs, of which {requested:,} came by request and the rest in a snapshot")
+        note(f"{sizes.jobs:,} jobs came in a snapshot, and {sizes.requested:,} more by request")
         for role in roles:
             pid = cluster.daemons[role].pid
-            now, peak = ((resident_bytes(pid, field) - empty[role]) / sizes.jobs for field in ("VmRSS", "VmHWM"))
+            now, peak = ((resident_bytes(pid, field) - empty[role]) / jobs for field in ("VmRSS", "VmHWM"))
             yield now <= 1000, f"{role}: {now:.0f} bytes a job, and {peak:.0f} at its peak", "1000"
 
 
@@ -182,7 +194,7 @@ def restart(sizes):
         for cluster in clusters.values():
             cluster.run_all(FREE_SLOTS)
             real = (([b"/bin/true", b"%d" % number], {"name": "real", **QUIET}) for number in range(REALLY_RUN))
-            cluster.finish(*cluster.queue_all(real))
+            cluster.finish(cluster.queue_all(real)[-1])
         turns = [[again(cluster) for cluster in clusters.values()] for _ in range(sizes.turns)]
     few, many = zip(*turns, strict=True)
     note(f"seconds after {FEW_ENDED:,} jobs: {spread(few)}; after {sizes.jobs:,}: {spread(many)}")

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import threading
+from random import Random
 
 import pytest
 
@@ -93,10 +94,11 @@ def test_snapshots_of_a_large_state_stay_a_small_part_of_the_recording(live, mon
 
 def test_a_state_too_large_for_the_limit_is_refused_with_the_limit_that_would_do(live):
     cluster = live(recording_limit="64K")
-    cluster.submit(count=150, held=True)
+    for number in range(10):
+        cluster.submit(cwd=Random(number).randbytes(2000), held=True)  # which does not compress
     cluster.round()
-    with pytest.raises(XceError, match="recording_limit must be raised to 256K"):
-        cluster.round()
+    with pytest.raises(XceError, match=r"a snapshot of the cluster takes .* recording_limit must be raised to 128K"):
+        cluster.idle(1000)
 
 
 def test_round_numbers_go_on_after_a_restart_and_a_crash(live):
@@ -242,6 +244,8 @@ def test_an_export_holds_exactly_the_recording(live, short_segments, tmp_path):
     exported = export(cluster.folder, tmp_path / "export.jsonl")
     assert records(exported) == records(cluster.folder)
     assert all(line.isascii() and line.isprintable() for line in exported.read_text().split("\n"))
+    (*_, opening) = (line for line in map(json.loads, exported.read_text().splitlines()) if line["type"] == "opening")
+    assert opening["memory"]["mirror"]["jobs"][0]["spec"]["name"].startswith("café")
     dispatch = json.loads(exported.read_text().splitlines()[1])["decisions"][0]
     assert dispatch["attempt"] == {"job": 1, "index": 1, "generation": 1, "number": 1}
     assert dispatch["allocation"]["shares"][0]["host"] == "h1"

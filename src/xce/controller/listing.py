@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import translate
-from itertools import chain
 
 from xce.controller.checks import Caller, Records
 from xce.controller.primary import Primary
@@ -16,8 +15,8 @@ from xce.protocol import requests
 from xce.state import details, queues, views
 
 ROWS_PER_PAGE = 1000
-JOBS_PER_TURN = 2000  # of the event loop, when all must be looked at
-HOSTS_PER_TURN = 500
+JOBS_PER_TURN = 500  # of the event loop, when all must be looked at
+HOSTS_PER_TURN = 200
 
 
 async def select(primary: Primary, request: requests.Select) -> list[int]:
@@ -25,13 +24,13 @@ async def select(primary: Primary, request: requests.Select) -> list[int]:
     if request.queue is not None and request.queue not in state.config.queues and not request.ended:
         raise BadInput(queues.no_such_queue(state, request.queue), "no_such_queue", request.queue)
     matches = _matcher(request)
-    numbers, found, clue = list(state.jobs), [], _clue(request)
+    numbers, found, clue = list(state.jobs), IndexSet(), _clue(request)
     for start in range(0, len(numbers), JOBS_PER_TURN):
         for job in filter(matches, state.jobs.glance(numbers[start : start + JOBS_PER_TURN], clue)):
             if not request.states or state.elements_in(job, request.states):
-                found.append(job.id)
+                found.add(job.id)
         await asyncio.sleep(0)
-    return IndexSet.of(chain(found, await primary.history.select(request) if request.ended else ())).bounds
+    return (found | IndexSet.of(await primary.history.select(request)) if request.ended else found).bounds
 
 
 async def hosts(primary: Primary) -> list[views.Row]:

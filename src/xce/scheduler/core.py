@@ -20,7 +20,7 @@ from xce.scheduler.pending import Pending
 from xce.scheduler.planner import Planner
 from xce.scheduler.policies import preemption
 from xce.scheduler.round import Evict, Move, Round, Start
-from xce.scheduler.waiting import Said, Waiting
+from xce.scheduler.waiting import Told, Waiting
 from xce.state import effects, snapshot
 from xce.state.apply import apply_entry
 from xce.state.cluster import State
@@ -39,7 +39,7 @@ class Memory(Struct):
     mirror: snapshot.Snapshot
     unconfirmed: list[Dispatch]
     usage: list[Usage]
-    waiting: list[tuple[Said, list[int]]]  # with the jobs that were last told so
+    waiting: list[Told]
     steering: list[Preempt | Resume] = []
     watched_at: int = 0
 
@@ -84,7 +84,7 @@ class Scheduler:
         for order in (*memory.unconfirmed, *memory.steering):
             scheduler.claim(order)
         scheduler.observe([UsageChanged(tuple(memory.usage))])
-        scheduler.waiting.said = {job: said for said, jobs in memory.waiting for job in jobs}
+        scheduler.waiting.recall(memory.waiting)
         scheduler.waiting.watched_at = memory.watched_at
         return scheduler
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from xce.model.job import Job
 from xce.scheduler.decisions import (
     Backlog,
@@ -29,6 +31,14 @@ WATCH_EVERY_MS = 100  # the front of the queue, however many rounds there are
 class Said(NamedTuple):
     revision: int
     obstacle: Obstacle
+
+
+class Told(Struct, array_like=True):
+    """The jobs that were last told the same."""
+
+    revision: int
+    obstacle: Obstacle
+    jobs: list[int]
 
 
 _shared = lru_cache(10_000)(Said)  # many jobs are told the same
@@ -55,11 +65,15 @@ class Waiting:
             elif decision.attempt.job in self.said and self._waiting(decision.attempt.job) is None:
                 del self.said[decision.attempt.job]  # so that after a refusal its wait is explained afresh
 
-    def grouped(self) -> list[tuple[Said, list[int]]]:
+    def grouped(self) -> list[Told]:
         jobs: dict[Said, list[int]] = {}
         for number, said in self.said.items():
             jobs.setdefault(said, []).append(number)
-        return list(jobs.items())
+        return [Told(*said, numbers) for said, numbers in jobs.items()]
+
+    def recall(self, groups: Iterable[Told]) -> None:
+        for told in groups:
+            self.said |= dict.fromkeys(told.jobs, Said(told.revision, told.obstacle))
 
     def _waiting(self, number: int) -> Job | None:
         job = self._state.jobs.peek(number)

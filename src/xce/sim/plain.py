@@ -10,6 +10,8 @@ from msgspec import Struct, inspect
 
 from xce.model.errors import suggest
 from xce.model.indices import IndexSet
+from xce.model.job import Job
+from xce.state.snapshot import JobPages
 
 T = TypeVar("T")
 
@@ -21,6 +23,8 @@ class Misfit(ValueError):
 def to_plain(value: object) -> Any:
     if value is None or isinstance(value, str | int):
         return value
+    if isinstance(value, JobPages):
+        return [to_plain(job) for job in value]
     if isinstance(value, Struct):
         fields = {name: to_plain(getattr(value, name)) for name in value.__struct_fields__}
         tag = value.__struct_config__.tag
@@ -42,6 +46,10 @@ def _build(value: object, kind: inspect.Type) -> object:
         return _build(value, kind.type)
     if isinstance(kind, inspect.UnionType):
         return None if value is None else _build(value, _member(value, kind.types))
+    if isinstance(kind, inspect.StructType) and kind.cls is JobPages:
+        if not (isinstance(value, list) and all(isinstance(each, dict) for each in value)):
+            raise Misfit("the jobs must be a list of objects")
+        return JobPages.of(from_plain(each, Job) for each in value)
     if isinstance(value, dict):
         if isinstance(kind, inspect.StructType):
             return _struct(value, kind)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from msgspec import Struct, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from xce.model import envelope, version
 from xce.model.accounts import Accounts
@@ -27,6 +27,17 @@ T = TypeVar("T")
 _PER_PAGE = 500
 
 
+class JobPages(Struct, array_like=True):
+    pages: list[bytes]
+
+    @classmethod
+    def of(cls, jobs: Iterable[Job | Raw]) -> "JobPages":
+        return cls(_to_pages(jobs))
+
+    def __iter__(self) -> Iterator[Job]:
+        return _from_pages(self.pages, list[Job])
+
+
 class Snapshot(Struct):
     position: int
     now: int
@@ -38,7 +49,7 @@ class Snapshot(Struct):
     closed_queues: list[str]
     paused_queues: list[str]
     hosts: list[Host]
-    jobs: list[bytes]
+    jobs: JobPages
     runs: list[Run]
     answers: Answers
     blobs: list[bytes] | None  # None for a mirror
@@ -79,7 +90,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         closed_queues=sorted(state.closed_queues),
         paused_queues=sorted(state.paused_queues),
         hosts=list(state.hosts.values()),
-        jobs=_to_pages(state.jobs.encodable()),
+        jobs=JobPages.of(state.jobs.encodable()),
         runs=list(state.runs.values()),
         answers=state.answers,
         invitations=state.invitations,
@@ -126,7 +137,7 @@ def restore(snapshot: Snapshot) -> State:
         state.add_host(host)
     for name, blob in _from_pages(snapshot.blobs or [], list[tuple[str, bytes]]):
         state.blobs[name], state.blob_users[name] = blob, 0
-    for job in _from_pages(snapshot.jobs, list[Job]):
+    for job in snapshot.jobs:
         state.add_job(job, {})
     for run in snapshot.runs:
         state.add_run(run)
