@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterator
 
 from xce.cli.terminal import count, say
@@ -90,6 +89,8 @@ def directives(script: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def directive_words(text: str, place: str, marker: str, warn: Callable[[str], None]) -> list[str]:
+    import shlex  # only a script with directives pays for the import
+
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     lexer.whitespace += "\N{NO-BREAK SPACE}"  # as in a line that was copied from a web page

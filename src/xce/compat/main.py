@@ -10,8 +10,9 @@ from xce.model.errors import BadInput, XceError
 
 
 def main() -> None:
-    command = os.path.basename(sys.argv[1]) if sys.argv[1:] else ""
-    spoken = next((each for each in map(dialect, NAMES) if command in each.commands), None)
+    folder, command = os.path.split(sys.argv[1] if sys.argv[1:] else "")
+    names = sorted(NAMES, key=lambda name: not folder.endswith(f"{name}/bin"))  # so that only its own is imported
+    spoken = next((each for each in map(dialect, names) if command in each.commands), None)
     if spoken is None:
         print(f"{INTERPRETER} runs the commands of LSF and Slurm. See `xce compat --help`.", file=sys.stderr)
         sys.exit(BadInput.exit_status)
