@@ -1,5 +1,6 @@
 """The commands that list things."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -24,8 +25,10 @@ def jobs(prog: str, argv: list[str]) -> None:
     parser.add_json()
     arguments = parser.parse_intermixed_args(argv)
     selection, connection = Selection.of(arguments), Connection(Home.find())
+    gc.disable()  # a long listing makes no garbage that needs it
     states = selection.states or (() if arguments.all or selection.named else ACTIVE)
-    found = rows(connection, selection.resolve(connection, ended=arguments.all), states, each=arguments.json)
+    refs = selection.resolve(connection, ended=arguments.all)
+    found = rows(connection, refs, states, each=arguments.json, brief=not arguments.json)
     if arguments.json:
         print_json_list(found)
     elif lines := [_job_line(row) for row in found]:
@@ -37,12 +40,13 @@ def jobs(prog: str, argv: list[str]) -> None:
 
 def _job_line(row: Row) -> Sequence[object]:
     ran = None
-    if row["started_at"]:
-        end = datetime.fromisoformat(row["finished_at"]) if row["finished_at"] else datetime.now(UTC)
+    if row.get("started_at"):
+        end = datetime.fromisoformat(row["finished_at"]) if row.get("finished_at") else datetime.now(UTC)
         elapsed = max((end - datetime.fromisoformat(row["started_at"])).total_seconds(), 0)
         ran = f"{elapsed:.1f}s" if elapsed < 10 else format_duration(round(elapsed) * 1000)
-    detail = f"{row['reason']}: {row['detail']}" if row["reason"] else row["detail"]
-    return row_name(row), row["state"], row["name"], row["user"], row["queue"], ",".join(row["hosts"]), ran, detail
+    detail = f"{row['reason']}: {row['detail']}" if row.get("reason") else row.get("detail")
+    hosts = ",".join(row.get("hosts", ()))
+    return row_name(row), row["state"], row["name"], row["user"], row["queue"], hosts, ran, detail
 
 
 def story(prog: str, argv: list[str]) -> None:

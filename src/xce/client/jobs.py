@@ -39,18 +39,18 @@ def rows(
     *,
     each: bool,
     more: bool = False,
+    brief: bool = False,
     missing: list[Ref] | None = None,
 ) -> Iterator[Row]:
     """In order of id and index. Unless `each` is set, elements that are alike share a row, which has `indices`.
 
     With `more` they have the fields of `state/details.py`. Given `missing`, unknown jobs go there and are no error.
     """
+    wanted = {"states": states, "more": more, "brief": brief, "lenient": missing is not None}
     for batch in batches(refs):
         start = 0
         while batch:
-            page = connection.call(
-                "ListJobs", jobs=batch, states=states, start=start, more=more, lenient=missing is not None
-            )
+            page = connection.call("ListJobs", jobs=batch, start=start, **wanted)
             if missing is not None:
                 missing += map(tuple, page["missing"])
             found = sorted(page["rows"], key=_place)

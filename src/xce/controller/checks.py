@@ -99,9 +99,9 @@ class Records:
         """Copies in the verdicts on jobs that have ended, since those may have left memory by the time of `apply`."""
         return None if condition is None else verdicts.left_of(self.state, condition, self.job, self.now, None)
 
-    def find(self, ref: JobRef) -> tuple[Job, IndexSet | None]:
+    def find(self, ref: JobRef, at_hand: Job | None = None) -> tuple[Job, IndexSet | None]:
         """The job, and those of its elements that are named. A range may reach past them, but must hold one."""
-        job = self.job(ref.job)
+        job = at_hand or self.job(ref.job)
         if ref.spans is None:
             return job, None
         check_spans(ref.spans)

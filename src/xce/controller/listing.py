@@ -26,9 +26,13 @@ async def select(primary: Primary, request: requests.Select) -> list[int]:
     matches = _matcher(request)
     numbers, found, clue = list(state.jobs), IndexSet(), _clue(request)
     for start in range(0, len(numbers), JOBS_PER_TURN):
-        for job in filter(matches, state.jobs.glance(numbers[start : start + JOBS_PER_TURN], clue)):
-            if not request.states or state.elements_in(job, request.states):
-                found.add(job.id)
+        some = numbers[start : start + JOBS_PER_TURN]
+        if request == requests.Select():  # no job needs to be unpacked for that
+            some = [number for number in some if number not in state.ended_jobs]
+        else:
+            jobs = filter(matches, state.jobs.glance(some, clue))
+            some = [job.id for job in jobs if not request.states or state.elements_in(job, request.states)]
+        found.update(some)
         await asyncio.sleep(0)
     return (found | IndexSet.of(await primary.history.select(request)) if request.ended else found).bounds
 
@@ -76,14 +80,15 @@ def _matcher(request: requests.Select) -> Callable[[Job], bool]:
 
 async def page(primary: Primary, records: Records, caller: Caller, request: requests.ListJobs) -> object:
     found, missing = {}, []
+    in_memory = {job.id: job for job in primary.state.jobs.glance([ref.job for ref in request.jobs])}
     for number, ref in enumerate(request.jobs):
         try:
-            found[number] = records.find(ref)
+            found[number] = records.find(ref, in_memory.get(ref.job))
         except BadInput:
             if not request.lenient:
                 raise
             missing.append(number)
-    rows, resume = views.Page(primary.state, ROWS_PER_PAGE), None
+    rows, resume = views.Page(primary.state, ROWS_PER_PAGE, brief=request.brief), None
     for number, (job, chosen) in found.items():
         start = request.start if number == 0 else 0
         stop = start if rows.full else rows.add(job, chosen, request.states, start)
@@ -93,7 +98,7 @@ async def page(primary: Primary, records: Records, caller: Caller, request: requ
     jobs, more = {job.id: job for job, _ in found.values()}, details.Details(primary.state, now_ms())
     for row in rows.rows:
         job = jobs[row["id"]]
-        if row["hosts"] and (usage := primary.core.feed.usage.get(job.running[row["index"] or 0])):
+        if row.get("hosts") and (usage := primary.core.feed.usage.get(job.running[row["index"] or 0])):
             row |= {"cpu_seconds": usage.cpu_ms / 1000, "peak_memory_bytes": usage.peak_memory}
         if request.more:
             more.add(row, job)

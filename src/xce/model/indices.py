@@ -70,6 +70,13 @@ class IndexSet(Struct, array_like=True, gc=False):
             self._flip(index)
             self.size += 1
 
+    def update(self, indices: Iterable[int]) -> None:
+        for index in indices:
+            if self.bounds and index == self.bounds[-1]:
+                self.bounds[-1], self.size = index + 1, self.size + 1
+            else:
+                self.add(index)
+
     def discard(self, index: int) -> None:
         if index in self:
             self._flip(index)

@@ -273,6 +273,7 @@ class ListJobs(_Request, frozen=True):
     start: Amount = 0
     more: bool = False  # the fields of `state/details.py` too
     lenient: bool = False  # unknown jobs are listed under `missing`
+    brief: bool = False  # little more than the table of `xce jobs` shows; a field that is left out is empty
 
 
 class Wait(_Request, frozen=True):

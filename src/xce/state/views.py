@@ -36,10 +36,10 @@ class Page:
     The rows in `unfinished` still need their ending from the history.
     """
 
-    def __init__(self, state: State, size: int) -> None:
+    def __init__(self, state: State, size: int, *, brief: bool = False) -> None:
         self.rows: list[Row] = []
         self.unfinished: dict[tuple[int, int], Row] = {}
-        self._state, self._size = state, size
+        self._state, self._size, self._element = state, size, _brief if brief else _element
 
     @property
     def full(self) -> bool:
@@ -62,12 +62,12 @@ class Page:
         for indices, fields in self._resting(job):
             alike = indices & wanted
             singles = alike & job.dispatched
-            self.rows += (_element(job, index) | fields for index in singles)
+            self.rows += (self._element(job, index) | fields for index in singles)
             if alike := alike - singles:
                 self.rows.append(_base(job, job.spec) | _common_paths(job) | fields | {"indices": alike.bounds})
             wanted -= indices
         for index in wanted:
-            row = _element(job, index)
+            row = self._element(job, index)
             if attempt := job.running.get(index):
                 row |= self._running(job, self._state.runs[attempt])
             else:
@@ -80,9 +80,12 @@ class Page:
         if attempt := job.running.get(0):
             fields = self._running(job, self._state.runs[attempt])
         else:
-            fields = next((fields for indices, fields in self._resting(job) if indices.size), {})
+            fields = {}
+            for indices, its in self._resting(job):
+                if indices.size:
+                    fields = its
         if not states or fields.get("state", JobState.DONE if job.done.size else JobState.EXIT) in states:
-            self.rows.append(row := _element(job, 0) | fields)
+            self.rows.append(row := self._element(job, 0) | fields)
             if not fields:
                 self.unfinished[job.id, 0] = row
 
@@ -171,6 +174,11 @@ def _base(job: Job, spec: JobSpec) -> Row:
         "output": None,
         "error": None,
     }
+
+
+def _brief(job: Job, index: int) -> Row:
+    spec = job.spec
+    return {"id": job.id, "index": job.public_index(index), "name": spec.name, "user": spec.user, "queue": spec.queue}
 
 
 def _element(job: Job, index: int) -> Row:
