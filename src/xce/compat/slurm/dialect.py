@@ -2,14 +2,53 @@
 
 from xce import __version__
 from xce.compat.dialect import Dialect
+from xce.compat.options import BadUsage
+from xce.model.errors import BadInput, XceError
+
+CLUSTER = "xce"
+RELEASE = "22.05.8"  # the one whose behaviour these commands were compared with
+
+
+class Rejected(BadInput):
+    """An error in Slurm's own words, which clients look for. XCE's account of the cause goes on the line before.
+
+    Slurm prints a `bare` one without the command's name.
+    """
+
+    def __init__(self, words: str, because: object = "", status: int = 1, *, bare: bool = False) -> None:
+        super().__init__(words)
+        self.because, self.status, self.bare = str(because), status, bare
+
+
+def _failure(command: str, error: XceError) -> tuple[str, int]:
+    if isinstance(error, BadUsage):
+        status = 255 if command in ("sbatch", "srun", "salloc") else 1
+        return f'{command}: {error}\nTry "{command} --help" for more information', status
+    prefix = f"{command}: error: "
+    if not isinstance(error, Rejected):
+        return f"{prefix}{error}", 1
+    cause = f"{prefix}{error.because}\n" if error.because else ""
+    return f"{cause}{'' if error.bare else prefix}{error}", error.status
+
 
 DIALECT = Dialect(
     name="slurm",
-    commands={},
-    version=f"XCE {__version__}",
+    commands={
+        "sbatch": "submit",
+        "srun": "run",
+        "salloc": "allocate",
+        "squeue": "queue",
+        "sacct": "accounting",
+        "scancel": "cancel",
+        "scontrol": "control",
+        "sinfo": "info",
+        "sacctmgr": "accounts",
+        "sshare": "accounts",
+    },
+    version=f"slurm {RELEASE} (XCE {__version__})",
     help_options=("--help", "--usage", "-h"),
     version_options=("--version", "-V"),
     warning=lambda command, text: f"{command}: warning: {text}",
-    failure=lambda command, error: (f"{command}: error: {error}", 1),
+    failure=_failure,
     exports={},
 )
