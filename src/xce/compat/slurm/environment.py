@@ -13,6 +13,9 @@ from xce.compat.slurm.values import one_of, parse_export, parse_memory
 from xce.model import limits
 from xce.model.templates import format_counts, literal
 
+# These are for srun. They do not start with SLURM_, because Snakemake removes those.
+GPU_LISTS, LEDGER = "XCE_GPU_LISTS", "XCE_STEP_LEDGER"
+
 # The job's host fills these in.
 _TEMPLATES = {
     "SLURM_JOB_ID": "{element_id}",
@@ -28,6 +31,7 @@ _TEMPLATES = {
     "SLURM_JOB_CPUS_PER_NODE": "{slot_counts}",
     "SLURM_GPUS_ON_NODE": "{gpu_count}",
     "SLURM_JOB_GPUS": "{gpu_ids}",
+    GPU_LISTS: "{gpu_lists}",
     "SLURM_RESTART_COUNT": "{restarts}",
     "SLURM_ARRAY_JOB_ID": "{array_job}",
     "SLURM_ARRAY_TASK_ID": "{array_index}",
@@ -39,6 +43,7 @@ _TEMPLATES = {
 OF_A_SCRIPT = {
     "ENVIRONMENT": "BATCH",
     "HOSTNAME": "{host}",
+    LEDGER: "{scratch_file}",
     "SLURMD_NODENAME": "{host}",
     "SLURM_CPUS_ON_NODE": "{host_slots}",
     "SLURM_NODEID": "0",

@@ -112,6 +112,8 @@ PROPAGATE = ignored("--propagate", "[LIMITS]", "the limits on core, memlock, nof
 TEST_ONLY = refused("--test-only", "", "submit the job, and ask `xce why`")
 EXPORT = works("--export", "ALL|NONE|NAME[=VALUE],...", "which variables it gets")
 OPEN_MODE = works("--open-mode", "append|truncate", "how output files are opened; a rerun always appends")
+IMMEDIATE = works("-I --immediate", "[SECONDS]", "give up if the job has not started by then, or within 5 s")
+X11 = refused("--x11", "[NODES]", "X11 is not forwarded")
 
 _VARIABLES = {
     "ACCOUNT": "--account",

@@ -40,7 +40,7 @@ _REFUSALS = {
     "over_maximum": UNAVAILABLE,
     "bad_time": "Requested time limit is invalid (missing or exceeds some limit)",
 }
-_LABELS = {"comment": "--comment", "wckey": "--wckey", "qos": "--qos", "features": "--constraint"}
+_LABELS = {name: f"--{name}" for name in ("comment", "wckey", "qos", "reservation")} | {"features": "--constraint"}
 
 
 def slurm_words(error: XceError) -> str:
