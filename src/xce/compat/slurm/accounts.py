@@ -101,7 +101,9 @@ def _associations(config: Row, users: list[str], accounts: list[str]) -> list[As
         groups = {name for name, it in config["groups"].items() if user in it["users"] or unix & set(it["unix_groups"])}
         for name, project in config["projects"].items():
             is_open = not (project["users"] or project["groups"])
-            if name in (accounts or [name]) and (is_open or user in project["users"] or groups & set(project["groups"])):
+            if name in (accounts or [name]) and (
+                is_open or user in project["users"] or groups & set(project["groups"])
+            ):
                 found.append(Association(user, name))
     return found
 

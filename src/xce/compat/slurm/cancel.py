@@ -58,7 +58,9 @@ def scancel(given: Given) -> int:
     else:
         to_script = "--batch" in given or any(step for _, step in ids)
         scope = "all" if "--full" in given else "command" if to_script else "tasks"
-        signalled = changes.send(connection, "Control", refs, action="signal", signal=number, scope=scope, states=native)
+        signalled = changes.send(
+            connection, "Control", refs, action="signal", signal=number, scope=scope, states=native
+        )
         failures = list(signalled)
     status = 0
     for ref, cause, words in failures:

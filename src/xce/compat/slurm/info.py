@@ -150,7 +150,9 @@ def _usual_format(given: Given, partitions: list[Partition], hosts: list[Row]) -
     if "--Node" in given:
         rest = "%.11T %4c %.8z %.6m %.8d %.6w %.8f %20E" if "--long" in given else "%6t"
         return f"%{node}N  %.6D %.{partition}P {rest}"
-    return f"%{partition}P %.5a %.10l " + ("%.10s %.4r %.8h %.10g %.6D %.11T %N" if "--long" in given else "%.6D %.6t %N")
+    return f"%{partition}P %.5a %.10l " + (
+        "%.10s %.4r %.8h %.10g %.6D %.11T %N" if "--long" in given else "%.6D %.6t %N"
+    )
 
 
 def _lines(given: Given, layout: list[Column[Line]], partitions: list[Partition]) -> list[Line]:

@@ -187,7 +187,9 @@ class Job:
     def dependency(self) -> str:
         """What is left of it, without how its parts are joined."""
         parts = (
-            f"{_KINDS.get(want, 'afterany')}:{job}{'' if index is None else f'_{index}'}" if want != "singleton" else want
+            f"{_KINDS.get(want, 'afterany')}:{job}{'' if index is None else f'_{index}'}"
+            if want != "singleton"
+            else want
             for want, job, index in self["dependency"]
         )
         return ",".join(f"{part}(unfulfilled)" for part in dict.fromkeys(parts))

@@ -28,7 +28,9 @@ SQUEUE = Table(
     works("-q --qos", "NAMES", "with this --qos"),
     works("-w --nodes --nodelist", "HOSTS", "on these hosts"),
     works("-L --licenses", "NAMES", "that ask for these resources"),
-    works("-t --state --states", "STATES|all", "in these states; an ended job is listed for an hour, or if -j names it"),
+    works(
+        "-t --state --states", "STATES|all", "in these states; an ended job is listed for an hour, or if -j names it"
+    ),
     works("-r --array", "", "a line for each pending element"),
     works("--start", "", "pending jobs, with a time only if --begin holds them; `xce why` has an estimate"),
     works("--noconvert", "", "memory in megabytes"),
@@ -139,7 +141,9 @@ def squeue(given: Given) -> None:
     if "--noconvert" in given:
         in_megabytes = Field("MIN_MEMORY", lambda job: format_memory(job["memory_bytes"] or 0, "M"))
         fields |= dict.fromkeys(("m", "MinMemory"), in_megabytes)
-    layout = listing.read_layout(given, fields, "job", _START if "--start" in given else _LONG if "--long" in given else _USUAL)
+    layout = listing.read_layout(
+        given, fields, "job", _START if "--start" in given else _LONG if "--long" in given else _USUAL
+    )
     connection = Connection(Home.find())
 
     def once() -> None:
@@ -163,7 +167,9 @@ def _find(connection: Connection, given: Given) -> list[Job]:
     if refs := jobs.merged(jobs.read_ids(given.every("--jobs", str), "Invalid job id: {}")):
         missing: list[Ref] = []
         found = list(jobs.fetch(connection, refs, missing=missing))
-        forgotten = not chosen and all(not job.active and (job.end or 0) < time.time() - _UNKNOWN_AFTER for job in found)
+        forgotten = not chosen and all(
+            not job.active and (job.end or 0) < time.time() - _UNKNOWN_AFTER for job in found
+        )
         if len(refs) == 1 and (forgotten or missing) and (found or refs[0][1] is None):
             raise Rejected(f"slurm_load_jobs error: {jobs.NO_SUCH_JOB}", bare=True)
     elif native := jobs.native_states(states):

@@ -109,9 +109,7 @@ def read_shape(given: Given) -> Shape:
     return Shape(options, nodes, tasks, cpus_per_task)
 
 
-def _count_nodes_and_tasks(
-    given: Given, gpus: Gpus, per_node: int | None, named: int
-) -> tuple[int | None, int | None]:
+def _count_nodes_and_tasks(given: Given, gpus: Gpus, per_node: int | None, named: int) -> tuple[int | None, int | None]:
     nodes, most = value(given, "--nodes", parse_node_count) or (named or None, None)
     tasks = number(given, "--ntasks")
     if not tasks and gpus.total and gpus.per_task:

@@ -160,7 +160,9 @@ def _announce(given: Given, job: int) -> None:
     if "--parsable" in given:
         line = f"{job};{CLUSTER}\n" if names_cluster(given) else f"{job}\n"
     else:
-        line = f"Submitted batch job {job}{f' on cluster {CLUSTER}' * names_cluster(given)}\n" * ("--quiet" not in given)
+        line = f"Submitted batch job {job}{f' on cluster {CLUSTER}' * names_cluster(given)}\n" * (
+            "--quiet" not in given
+        )
     try:
         os.write(sys.stdout.fileno(), line.encode())
     except OSError as error:
