@@ -107,7 +107,7 @@ class Table:
         name, takes = names[0], self.named[names[0]].value
         if equals and not takes:
             raise BadUsage(f"{place}option '{name}' doesn't allow an argument")
-        if not equals and _required(takes):
+        if not equals and is_required(takes):
             value = _next(rest, f"{place}option '{name}' requires an argument")
         yield name, value
 
@@ -119,7 +119,7 @@ class Table:
                 raise BadUsage(f"{place}invalid option -- '{word[1]}'")
             takes, tail = self.named[name].value, word[len(name) :]
             if takes:
-                if not tail and _required(takes):
+                if not tail and is_required(takes):
                     yield name, _next(rest, f"{place}option requires an argument -- '{name[1:]}'")
                 else:
                     yield name, tail.lstrip()
@@ -130,7 +130,7 @@ class Table:
             word = "-" + tail
 
 
-def _required(value: str) -> bool:
+def is_required(value: str) -> bool:
     """`[H:]M` is required; `[USER]` is not."""
     return bool(value) and not (value.startswith("[") and value.find("]") == len(value) - 1)
 

@@ -8,11 +8,12 @@ LISTING = "XCE_JOB_VARIABLES"  # names them, so that a job submitted from inside
 
 # These differ from job to job, but are the same on all its hosts.
 _OF_THE_JOB = (
-    *("job", "index", "element_id", "name", "user", "queue", "project", "restarts", "resources"),
+    *("job", "index", "element_id", "name", "user", "queue", "project", "restarts", "resources", "gpu_lists"),
     *("array_job", "array_index", "array_min", "array_max", "array_step", "array_count"),
     *("first_host", "host_count", "host_list", "slot_count", "slot_counts", "slot_hosts", "hosts_and_slots"),
 )
-_OF_THE_HOST = ("host", "host_index", "host_slots", "host_memory_mb", "gpu_count", "gpu_ids", "slot_file")
+FILES = ("slot_file", "scratch_file")  # made only for a job that names them, and removed with it
+_OF_THE_HOST = ("host", "host_index", "host_slots", "host_memory_mb", "gpu_count", "gpu_ids", *FILES)
 _KNOWN = "|".join((*_OF_THE_JOB, *_OF_THE_HOST, "task_counts:[1-9][0-9]{0,8}:[0-9]{1,9}"))
 _PLACEHOLDER = re.compile(r"\{\{|\{([^{}]*)\}")
 

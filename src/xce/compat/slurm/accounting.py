@@ -222,7 +222,7 @@ def _records(given: Given, found: Iterable[Job], ids: list[JobId]) -> Iterator[R
     for (number, _), step in ids:
         steps.setdefault(number, set()).add(step)
     each = "--array" in given or any(spans for (_, spans), _ in ids)
-    for job in (element for job in found for element in (job.elements() if each else [job])):
+    for job in (element for alike in found for element in (alike.elements() if each else [alike])):
         step, asked = "0" if job.label("command") in ("srun", "salloc") else "batch", steps.get(job["id"], {""})
         if "" in asked:
             yield Record(job)

@@ -95,7 +95,7 @@ def report_fields(*fields: Field[T]) -> dict[str, Field[T]]:
 
 
 def parse_report_format(text: str, fields: Mapping[str, Field[T]]) -> list[Field[T]]:
-    chosen = []
+    chosen: list[Field[T]] = []
     for word in words(text):
         name, percent, width = word.partition("%")
         if name.upper() == "ALL":

@@ -22,7 +22,8 @@ from xce.model.errors import XceError
 SCONTROL = Table(
     "[OPTIONS] COMMAND",
     "The commands are `show` (job, node, partition, reservation, licenses, config, hostnames, hostlist), `update` "
-    "(JobId=, NodeName=, PartitionName=), `hold`, `release`, `suspend`, `resume`, `requeue`, `top`, `ping` and `version`.",
+    "(JobId=, NodeName=, PartitionName=), `hold`, `release`, `suspend`, `resume`, `requeue`, `top`, `ping` and "
+    "`version`.",
     works("-o --oneliner", "", "a line for each record"),
     works("-a --all", "", "no partition is hidden anyway"),
     works("-Q --quiet", "", "print only errors, as it does anyway"),

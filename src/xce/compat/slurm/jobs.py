@@ -98,7 +98,7 @@ class Job:
         return str(self["labels"].get(name, ""))
 
     def moment(self, name: str) -> float | None:
-        return self[name] and datetime.fromisoformat(self[name]).timestamp()  # type: ignore[no-any-return]
+        return datetime.fromisoformat(self[name]).timestamp() if self[name] else None
 
     def elements(self) -> Iterator["Job"]:
         if "indices" not in self.row:
@@ -173,7 +173,7 @@ class Job:
 
     @property
     def time_left(self) -> float | None:
-        return self["time_limit_seconds"] and self["time_limit_seconds"] - int(self["run_seconds"])  # type: ignore[no-any-return]
+        return limit - int(self["run_seconds"]) if (limit := self["time_limit_seconds"]) else None
 
     @property
     def end(self) -> float | None:

@@ -1,7 +1,7 @@
 """How a job's steps get their numbers and share out its CPUs and GPUs, with no daemon to ask.
 
-The sruns on one host keep a file. Each holds a lock on the byte after its step's number for as long as it lives, so what
-a step took is free again however its srun ends.
+The sruns on one host keep a file. Each holds a lock on the byte after its step's number for as long as it lives, so
+what a step took is free again however its srun ends.
 """
 
 import fcntl

@@ -139,7 +139,7 @@ def squeue(given: Given) -> None:
     given = given.over(from_variables(SQUEUE, given, _VARIABLES))
     fields = dict(FIELDS)
     if "--noconvert" in given:
-        in_megabytes = Field("MIN_MEMORY", lambda job: format_memory(job["memory_bytes"] or 0, "M"))
+        in_megabytes: Field[Job] = Field("MIN_MEMORY", lambda job: format_memory(job["memory_bytes"] or 0, "M"))
         fields |= dict.fromkeys(("m", "MinMemory"), in_megabytes)
     layout = listing.read_layout(
         given, fields, "job", _START if "--start" in given else _LONG if "--long" in given else _USUAL
@@ -175,7 +175,7 @@ def _find(connection: Connection, given: Given) -> list[Job]:
     elif native := jobs.native_states(states):
         since = int(time.time() - jobs.MIN_JOB_AGE)
         ended = {} if set(native) <= set(ACTIVE) else {"ended": True, "since": since * 1000}
-        # Without the states, a job that changes from one to another between the requests is not missed.
+        # Select is not given the states, so a job that moves from one to another meanwhile is not missed.
         recent = jobs.fetch(connection, wanted.select(connection, **ended), native)
         found = [job for job in recent if job.active or (job.end or since) >= since]
     else:

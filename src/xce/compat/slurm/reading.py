@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from xce.cli.parsing import parse_whole
-from xce.compat.options import Given, Table, ignored, works
+from xce.compat.options import Given, Table, ignored, is_required, works
 from xce.compat.slurm.dialect import CLUSTER, Rejected
 from xce.compat.slurm.values import words
 from xce.model.errors import BadInput
@@ -48,8 +48,10 @@ def from_variables(table: Table, given: Given, variables: Mapping[str, str]) -> 
         if (text := os.environ.get(variable)) is None or key in given or key not in table.named:
             continue
         takes = table.named[key].value
-        if takes and text and not (takes.startswith("[") and text in ("1", "yes")):
-            found.uses += table.parse([f"{key}={text}"], given.warn, f"{variable}: ").uses
-        elif (not takes or takes.startswith("[")) and text.lower() not in ("0", "no"):
-            found.uses += table.parse([key], given.warn, f"{variable}: ").uses
+        if is_required(takes):
+            word = f"{key}={text}" if text else None
+        else:  # an empty one turns a flag on
+            word = None if text.lower() in ("0", "no") else key
+        if word:
+            found.uses += table.parse([word], given.warn, f"{variable}: ").uses
     return found

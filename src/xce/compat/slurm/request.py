@@ -75,7 +75,7 @@ def read_request(given: Given, command: str, default_name: str) -> dict[str, Any
     names_cluster(given)
     shape, now = read_shape(given), time.time()
     stop = [(_SIGTERM, KILL_WAIT * 1000)]
-    options = shape.options | {
+    options: dict[str, Any] = shape.options | {
         "name": value(given, "--job-name", parse_text) or parse_text(os.path.basename(default_name)[:255]),
         "cwd": read_folder(given),
         "environment": [b"=".join(variable) for variable in environment.exported(given).items()],

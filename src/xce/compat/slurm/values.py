@@ -187,7 +187,7 @@ def parse_export(text: str) -> tuple[bool, dict[str, str | None]]:
 
 
 def fill_pattern(pattern: str, values: Mapping[str, int | str], kept: Mapping[str, str] | None = None) -> str:
-    """Puts `values` into a file's name. With `kept`, the result is XCE's own pattern, with those letters for Slurm's."""
+    """Puts `values` into a file's name. With `kept`, it gives XCE's own pattern, with those letters for Slurm's."""
 
     def literal(text: str) -> str:
         return text if kept is None else text.replace("%", "%%")

@@ -76,7 +76,7 @@ def imposed_variables(launch: Launch, command: Command, folder: Folder, host: st
     if launch.item is not None:
         variables[b"XCE_ITEM"] = launch.item
     if command.execution and command.execution.variables:
-        setting = Setting(attempt, spec, allocation, allocation.share_on(host), folder.slot_file(attempt))
+        setting = Setting(attempt, spec, allocation, allocation.share_on(host), folder)
         variables = _filled(command.execution.variables, setting) | variables
     return variables
 

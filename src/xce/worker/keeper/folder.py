@@ -33,6 +33,10 @@ class Folder:
     def slot_file(self, attempt: Attempt) -> str:
         return f"{self.scripts}/{attempt}.slots"
 
+    def scratch_file(self, attempt: Attempt) -> str:
+        """It starts empty, for the job's own processes on this host to share."""
+        return f"{self.scripts}/{attempt}.scratch"
+
     def task_socket(self, attempt: Attempt) -> str:
         """Where the process that takes its launches listens."""
         return f"{self.tasks}/{attempt}"

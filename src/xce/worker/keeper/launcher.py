@@ -231,7 +231,7 @@ def tidy_up(note: Note, folder: Folder) -> None:
     try:
         attempt = note.attempt
         remove_files(script_path(folder, attempt), folder.host_file(attempt), folder.task_socket(attempt))
-        remove_files(folder.slot_file(attempt))
+        remove_files(folder.slot_file(attempt), folder.scratch_file(attempt))
         cgroups.remove(note.cgroups)
     except OSError as error:
         log.warning("attempt %s left something behind: %s", note.attempt, error)

@@ -15,6 +15,7 @@ from typing import NamedTuple, NoReturn
 from msgspec import msgpack
 
 from xce.home import write_durably
+from xce.model import templates
 from xce.model.attempt import Attempt
 from xce.model.execution import Execution
 from xce.model.resources import SLOTS
@@ -259,8 +260,9 @@ def find_owner(spec: JobSpec) -> Account | None:
     )
 
 
-def wants_slot_file(command: Command) -> bool:
-    return command.execution is not None and any("{slot_file}" in each for each in command.execution.variables.values())
+def _wanted_files(command: Command) -> list[str]:
+    named = "".join(command.execution.variables.values()) if command.execution else ""
+    return [name for name in templates.FILES if f"{{{name}}}" in named]
 
 
 def leaves_files(launch: Launch) -> bool:
@@ -275,7 +277,9 @@ def write_host_files(launch: Launch, command: Command, folder: Folder, owner: Ac
     elif not os.access(path := folder.common_host_file(slots[0][1]), os.F_OK):
         with step("write", path, ours=True):
             write_durably(path, "{} slots={}\n".format(*slots[0]).encode(), 0o444)
-    if wants_slot_file(command):
+    if "scratch_file" in (wanted := _wanted_files(command)):
+        _write_for(owner, folder.scratch_file(launch.attempt), ())
+    if "slot_file" in wanted:
         _write_for(owner, folder.slot_file(launch.attempt), (f"{host}\n" * count for host, count in slots))
 
 

@@ -11,6 +11,7 @@ from xce.model.ranges import Span
 from xce.model.resources import GPUS, MEMORY, SLOTS, Allocation, Share, is_gpu
 from xce.model.spec import JobSpec
 from xce.model.templates import format_counts, spread_tasks
+from xce.worker.keeper.folder import Folder
 
 
 class Setting(NamedTuple):
@@ -18,7 +19,7 @@ class Setting(NamedTuple):
     spec: JobSpec
     allocation: Allocation
     share: Share
-    slot_file: str
+    folder: Folder
 
     @property
     def slots(self) -> dict[str, int]:
@@ -73,5 +74,9 @@ _VALUES: dict[str, Callable[[Setting], object]] = {
     "host_memory_mb": lambda s: s.share.amounts.get(MEMORY, 0) // limits.MIB or None,
     "gpu_count": lambda s: s.share.amounts.get(GPUS) or None,
     "gpu_ids": lambda s: ",".join(s.share.devices.get(GPUS, ())) or None,
-    "slot_file": lambda s: s.slot_file,
+    "slot_file": lambda s: s.folder.slot_file(s.attempt),
+    "scratch_file": lambda s: s.folder.scratch_file(s.attempt),
+    "gpu_lists": lambda s: (
+        " ".join(",".join(each.devices.get(GPUS, ())) for each in s.allocation.shares).strip() or None
+    ),
 }
