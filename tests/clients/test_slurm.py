@@ -30,8 +30,9 @@ def outcomes_of(site, flow):
 
 def test_dask(site):
     outcomes = outcomes_of(site, "with_dask.py")
-    assert outcomes == {"ran_in": 1, "failed": "on purpose", "cancelled": True}
-    assert site.ended(1)["reason"] == "cancelled"
+    assert outcomes == {"ran_in": 1, "failed": "on purpose", "cancelled": True, "given_up": [2]}
+    assert site.ended(2)["reason"] == "cancelled"
+    assert site.ended(1)["reason"] in (None, "cancelled")  # its worker may leave before scancel reaches it
 
 
 def test_parsl(site):

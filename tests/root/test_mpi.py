@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.compat.tools import run, turn_on
 from tests.root.network import Network
 
 # Through ctypes, so that it needs no compiler.
@@ -33,7 +34,12 @@ def network(tmp_path):
     assert "Traceback" not in logs
 
 
-def test_mpirun_needs_no_options(network):
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+ON_BOTH = ["0 6 head a.rack1", "1 6 head a.rack1", "2 6 node b.rack1", "3 6 node b.rack1"]
+
+
+@pytest.fixture
+def head(network):
     network.build(["head", "node"])
     head, node = network["head"], network["node"]
     (network.work / "site.yaml").write_text("allow_root_jobs: true\n")
@@ -43,11 +49,24 @@ def test_mpirun_needs_no_options(network):
     head.start("scheduler")
     head.start_worker("a.rack1", slots=2)  # neither is its machine's name
     node.start_worker("b.rack1", "--join", head.invite("b.rack1"), slots=2)
+    return head
 
-    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    said = head.xce("run", "--hosts", 2, "--cpus", 2, "--", "mpirun", "python", "sum.py", env=as_root)
-    assert sorted(said.stdout.splitlines()) == [
-        *("0 6 head a.rack1", "1 6 head a.rack1"),
-        *("2 6 node b.rack1", "3 6 node b.rack1"),
-    ]
+
+def test_mpirun_needs_no_options(head):
+    said = head.xce("run", "--hosts", 2, "--cpus", 2, "--", "mpirun", "python", "sum.py", env=AS_ROOT)
+    assert sorted(said.stdout.splitlines()) == ON_BOTH
     assert not head.charged()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("-N2", ["0 1 head a.rack1", "1 1 node b.rack1"]),
+        ("-N2 --ntasks-per-node=2", ON_BOTH),
+        ("-n2 -w b.rack1", ["0 1 node b.rack1", "1 1 node b.rack1"]),
+    ],
+)
+def test_under_sbatch_too(head, options, expected):
+    turn_on(head, "slurm")
+    said = run(head, "sbatch", "-W", "-o", "out", *options.split(), "--wrap=mpirun python sum.py", env=AS_ROOT, status=None)
+    assert (sorted(head.lines("out")), said.returncode) == (expected, 0)

@@ -54,8 +54,8 @@ def normalised(text, work):
     """Folders, times and ids become stand-ins. Ids are numbered as they appear, and keep their width."""
     ids = {}
     text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "YYYY-MM-DDThh:mm:ss", text.replace(str(work), "FOLDER"))
-    text = re.sub(r"\b(0:|00:00:)[0-5]\d\b(?<!0:15)", r"\1ss", text)  # 0:15 is an exit code
-    return re.sub(r"(?<!\d)(\d{13,}|[789]\d\d)(?!\d)", lambda id: ids.setdefault(id[0], f"J{len(ids) + 1:02}"), text)
+    text = re.sub(r"(?<![\d:])(\d|00:0[0-4]):\d\d(?![\d:])", lambda span: re.sub(r"\d", "t", span[0]), text)
+    return re.sub(r"(?<![1-9])([1-9]\d{12,}|[789]\d\d)(?!\d)", lambda id: ids.setdefault(id[0], f"J{len(ids) + 1:02}"), text)
 
 
 def on_slurm(scripts, folder):

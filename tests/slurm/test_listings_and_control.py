@@ -41,6 +41,7 @@ def test_each_end_has_its_state_and_reason(slurm):
     assert slurm.account(jobs, "JobID", "-E", "now-1hour") == []
 
 
+@pytest.mark.slow
 def test_scancel_signals_the_tasks_the_script_or_both(slurm):
     loop = "while :; do sleep 1000 >/dev/null 2>&1 & wait; done"
     traps = "trap 'echo {0} 1 >> got' USR1; trap 'echo {0} 2 >> got' USR2; echo {0} ready >> got"
@@ -58,6 +59,7 @@ def test_scancel_signals_the_tasks_the_script_or_both(slurm):
     assert f"Kill job error on job id {job}" in slurm.scancel("-s", "USR1", job, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_job_requeues_itself(slurm):
     command = 'echo "$SLURM_JOB_ID ${SLURM_RESTART_COUNT-first}"; [ "$SLURM_RESTART_COUNT" ] && exit'
     said = slurm.output_of(f"{command}; trap : TERM; scontrol requeue $SLURM_JOB_ID; echo $?; exit 1", "-a", "5")
@@ -65,6 +67,7 @@ def test_a_job_requeues_itself(slurm):
     assert said == [f"{number} first", "0", f"{number} 1"]
 
 
+@pytest.mark.slow
 def test_scontrol_changes_and_shows_a_job(slurm):
     job = slurm.submit("sleep 1000", "-H", "-t", "10")
     slurm.scontrol("update", f"jobid={job}", "TimeLimit+=5", "Comment=two words", "JobName=new", "Features=fast")

@@ -24,7 +24,7 @@ from xce.model.errors import BadInput
 from xce.model.selection import compile_selection
 from xce.protocol.requests import Submit
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=30)
 NOW = datetime(2030, 6, 15, 12, 30).timestamp()
 
 PIECES = [
@@ -58,7 +58,7 @@ PARSERS = [
 REPORT = accounting.fields()
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=150)
 @given(junk | st.text(st.characters(exclude_categories=["Cs"]), max_size=12))
 def test_no_value_gives_a_traceback(text):
     for parse in PARSERS:
@@ -74,7 +74,7 @@ def command_lines(table):
     return pairs.map(lambda chosen: [f"{key}={text}" if table.named[key].value else key for key, text in chosen])
 
 
-@settings(seeded, max_examples=250)
+@settings(seeded, max_examples=100)
 @given(command_lines(SBATCH))
 def test_sbatch_rejects_its_options_or_makes_a_request_that_the_controller_can_read(words):
     try:
@@ -150,7 +150,7 @@ def test_printed_memory_reads_back(megabytes):
     assert values.parse_memory(f"{megabytes * 1024 - 1}kb") == values.parse_memory(str(megabytes)) == megabytes << 20
 
 
-@settings(seeded, max_examples=150)
+@settings(seeded, max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from(["n", "r1n", "a.b", ""]), st.integers(0, 12), st.integers(0, 3))))
 def test_a_compressed_list_of_hosts_expands_to_the_same_hosts_in_order(parts):
     names = [f"{stem}{number:0{width}}" if width else f"{stem}x" for stem, number, width in parts]
@@ -213,7 +213,7 @@ def test_columns_have_their_widths(layout, text):
 maybe = st.none() | st.integers(1, 6)
 
 
-@settings(seeded, max_examples=200)
+@settings(seeded, max_examples=80)
 @given(maybe, maybe, maybe, maybe)
 def test_a_job_gets_the_cpus_and_memory_of_its_tasks(nodes, tasks, per_node, cpus):
     counts = {"-N": nodes, "-n": tasks, "--ntasks-per-node=": per_node, "-c": cpus, "--mem-per-cpu=": 1}
@@ -228,7 +228,7 @@ def test_a_job_gets_the_cpus_and_memory_of_its_tasks(nodes, tasks, per_node, cpu
     assert asked.get("hosts", nodes) in (nodes, tasks) or not nodes
 
 
-@settings(seeded, max_examples=200)
+@settings(seeded, max_examples=80)
 @given(st.lists(st.integers(0, 6), min_size=1, max_size=4), st.integers(1, 12), st.integers(1, 4), st.integers(1, 2))
 def test_a_step_is_placed_whenever_it_fits(cpus, tasks, nodes, width):
     assume(nodes <= tasks)

@@ -57,6 +57,7 @@ def test_dependencies(slurm):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

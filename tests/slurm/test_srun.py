@@ -18,6 +18,7 @@ def test_a_step_follows_its_job(slurm):
     ]
 
 
+@pytest.mark.slow
 def test_it_needs_only_the_jobs_id(slurm):
     strip = "for name in $(env | grep ^SLURM_ | grep -v ^SLURM_JOB_ID= | cut -d= -f1); do unset $name; done"
     command = f"{strip}; echo in | srun -n1 --cpu-bind=q -c2 --nodes=1 sh -c 'cat; exit 3'"
@@ -27,6 +28,7 @@ def test_it_needs_only_the_jobs_id(slurm):
     ]
 
 
+@pytest.mark.slow
 def test_steps_share_out_the_jobs_cpus_and_gpus_and_wait_their_turn(slurm):
     gate = slurm.cluster.gate()
     work = f"echo $XCE_HOST $CUDA_VISIBLE_DEVICES >> started; {gate.wait}"
@@ -40,6 +42,7 @@ def test_steps_share_out_the_jobs_cpus_and_gpus_and_wait_their_turn(slurm):
     assert not list(slurm.cluster.home.glob("workers/*/scripts/*.scratch"))
 
 
+@pytest.mark.slow
 def test_a_step_that_the_job_cannot_hold_is_refused(slurm):
     said = slurm.output_of("srun -n3 true; srun -N2 true; srun -G1 true; srun -O -n3 echo x", "-n2", "-N1")
     assert [line.rpartition(": ")[2] for line in said] == [
@@ -61,6 +64,7 @@ def test_outside_a_job_it_gets_one(slurm):
     assert slurm.account(job, "JobName,State,ExitCode,NCPUS", "-X") == ["sh|FAILED|2:0|3"]
 
 
+@pytest.mark.slow
 def test_one_that_gives_up_or_is_stopped_leaves_no_job(slurm):
     said = slurm.srun("--immediate=1", "--hold", "true", status=1)
     assert said.stderr.endswith("srun: error: Unable to allocate resources: Requested nodes are busy\n")
@@ -71,6 +75,7 @@ def test_one_that_gives_up_or_is_stopped_leaves_no_job(slurm):
     assert slurm.queue("%i") == []
 
 
+@pytest.mark.slow
 def test_a_terminal_in_a_new_job_and_in_a_running_one(slurm):
     job = slurm.submit("sleep 1000", "-w", "n2")
     slurm.await_state(job, "RUNNING")
@@ -93,6 +98,7 @@ def test_salloc_runs_its_command_here_and_its_steps_there(slurm):
     assert not slurm.cluster.charged()
 
 
+@pytest.mark.slow
 def test_an_allocation_without_a_shell_lasts_until_it_is_cancelled(slurm):
     job = slurm.salloc("--no-shell", "-w", "n2").stderr.split()[-1]
     assert slurm.srun("--jobid", job, "printenv", "XCE_HOST").stdout == "n2\n"

@@ -20,6 +20,6 @@ if __name__ == "__main__":
         failed, sleeping = client.submit(fail), client.submit(time.sleep, 1)
         sleeping.cancel()
         outcomes = {"ran_in": int(ran_in), "failed": str(failed.exception()), "cancelled": sleeping.cancelled()}
-        (job,) = cluster.workers.values()
-        cluster.sync(job.close)  # scancel, with the worker still at its post
+    with SLURMCluster(**settings, n_workers=1, job_extra_directives=["--hold"]) as cluster:
+        outcomes["given_up"] = [int(job.job_id) for job in cluster.workers.values()]
     print(json.dumps(outcomes))

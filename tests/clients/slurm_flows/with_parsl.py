@@ -5,7 +5,7 @@ import time
 import parsl
 from parsl.config import Config
 from parsl.executors import HighThroughputExecutor
-from parsl.launchers import SrunLauncher
+from parsl.launchers import SimpleLauncher, SrunLauncher
 from parsl.providers import SlurmProvider
 
 
@@ -33,8 +33,8 @@ if __name__ == "__main__":
     with parsl.load(Config(executors=[executor], usage_tracking=0, strategy="none")):
         outcomes = {"ran_in": where().result(), "exit_code": fail().exception().exitcode}
 
-    # The provider's own view of whole jobs.
-    provider = SlurmProvider("normal", launcher=SrunLauncher(), exclusive=False, cmd_timeout=90)
+    # The provider's own view of whole jobs. The script of SrunLauncher would hide their status.
+    provider = SlurmProvider("normal", launcher=SimpleLauncher(), exclusive=False, cmd_timeout=90)
     provider.script_dir = os.getcwd()
     jobs = [provider.submit(command, 1, f"job{n}") for n, command in enumerate(["true", "exit 3", "sleep 1000"])]
     outcomes["ended"] = states_once_ended(provider, jobs[:2])

@@ -36,7 +36,7 @@ good, bad = executor.map_array(invert, [4, 0])
 executor.update_parameters(slurm_additional_parameters={"begin": "now+1hour"})
 waiting = executor.submit(time.sleep, 1000)
 waiting.cancel()
-executor.update_parameters(timeout_min=2, slurm_signal_delay_s=105, slurm_additional_parameters={})
+executor.update_parameters(timeout_min=2, slurm_additional_parameters={})  # it is warned 90 s before that
 resumed = executor.submit(Resumable())
 states = [state_once_ended(job) for job in (good, bad, waiting, resumed)]
 results = [good.result(), "ZeroDivisionError" in str(bad.exception()), resumed.result()]

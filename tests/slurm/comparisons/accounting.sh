@@ -17,10 +17,10 @@ try sacct -X -j $good -o JobIDRaw,NodeList,Reason,Comment,Elapsed,NNodes,NCPUS,R
 try sacct -nXP --name good --clusters all -S now-1hour -E now -o JobIDRaw,State
 try sacct -nP -j $good --units=G --delimiter=, -o JobID,ReqMem
 try sacct -j 654321
-try sacct -nP -j $cancelled -o JobID,State,ExitCode
-#slurm: J05|CANCELLED by 0|0:0
-#xce: J05|CANCELLED|0:0
-#manual: never `CANCELLED by`
+try sacct -nP -j $cancelled -o JobID,State,ExitCode | tr : /  # or it would be taken for a time
+#slurm: J05|CANCELLED by 0|0/0
+#xce: J05|CANCELLED|0/0
+#manual: never `CANCELLED by 1000`
 try squeue -h -t all -S i -j $good,$bad,$killed,$cancelled -o '%i %t %r'
 #slurm: J03 F JobLaunchFailure
 #xce: J03 F NonZeroExitCode
@@ -37,7 +37,7 @@ try sacct -nP -j $steps -o JobID,Account
 #manual: There is no default account
 launch=$(submit -D /no/such/folder --wrap true)
 recorded $launch
-try sacct -nXP -j $launch -o State,ExitCode
-#slurm: FAILED|0:53
-#xce: FAILED|1:0
+try sacct -nXP -j $launch -o State,ExitCode | tr : /
+#slurm: FAILED|0/53
+#xce: FAILED|1/0
 #manual: could not be launched has the exit code `1:0`

@@ -22,7 +22,7 @@ grep start out
 try scancel --name renamed
 try scancel $running
 ended $running
-show $running 'JobState|Restarts|ExitCode'
+show $running 'JobState|Restarts|ExitCode' | tr : /
 try scancel $running
 try scontrol show hostnames 'a[01-03,7],b[1-2]c[1-2],d'
 try scontrol show hostlist a1,a2,a3,b,a5,c01,c02,a1

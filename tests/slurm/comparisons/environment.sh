@@ -10,7 +10,23 @@ job -w n1 -n2 "srun -n1 -c2 sh -c '$variables'"
 
 # All the names.
 job -w n1 'srun env | grep -o "^SLURM[A-Z_]*" | sort'
+#slurm: SLURM_CONF
+#slurm: SLURM_DISTRIBUTION
+#slurm: SLURM_JOB_ACCOUNT
+#slurm: SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_
+#slurm: SLURM_LAUNCH_NODE_IPADDR
+#slurm: SLURM_NODE_ALIASES
+#slurm: SLURM_PRIO_PROCESS
+#slurm: SLURM_SRUN_COMM_HOST
+#slurm: SLURM_SRUN_COMM_PORT
+#slurm: SLURM_STEP_LAUNCHER_PORT
+#slurm: SLURM_TASK_PID
+#slurm: SLURM_TOPOLOGY_ADDR
+#slurm: SLURM_TOPOLOGY_ADDR_PATTERN
+#slurm: SLURM_UMASK
+#slurm: SLURM_WORKING_CLUSTER
 #manual: These variables are not set
+#manual: There is no default account
 job -N2 'echo $SLURM_JOB_NODELIST'
 #slurm: n[1-2]
 #xce: n1,n2

@@ -40,7 +40,7 @@ status squeue -O nope
 #slurm: squeue -O nope gives 0
 #xce: squeue -O nope gives 1
 #manual: An unknown field is an error
-squeue -h -o %l -j $(submit -H -t 1:30 --wrap true)
-#slurm: 2:00
-#xce: 1:30
+squeue -h -o %l -j $(submit -H -t 11:30 --wrap true)
+#slurm: 12:00
+#xce: 11:30
 #manual: Time limits are kept to the second

@@ -10,6 +10,9 @@ try squeue -r -j $array
 try squeue -j ${array}_3
 try squeue -h -t R -u root -p normal
 try squeue -S i -O JobArrayID,StateCompact,Reason
+#slurm: J01_[1,3,5,7,9,20%2]PD                  JobHeldUser
+#xce: J01_[1,3,5,7,9,20%2 PD                  JobHeldUser
+#manual: always ends in a blank
 try squeue -S i -O 'JobID:5,name:.8|,state:|,UserName:'
 try squeue -S -i -o 'x%i|%A|%F|%K|%t|%T|%r|%R|%l|%M|%V|%C|%c|%m|%Z|%k|%N|%B|%U|%g|%W|%D|%u|%P|%.3j|%6j|'
 squeue -l -j $running | tail -n +2

@@ -16,7 +16,7 @@ try sbatch -W -Q -o out --open-mode=append --wrap 'echo again; kill -9 $$'
 cat out
 echo input > in
 job -i in 'cat'
-printf '#!/bin/sh\necho $SLURM_JOB_NAME\n' | try sbatch -W -o out
+printf '#!/bin/sh\nsqueue -h -j $SLURM_JOB_ID -o %%j\n' | try sbatch -W -o out
 cat out
 try sbatch -H -M xce --wrap true
 try sbatch -H -M xce --parsable --wrap true

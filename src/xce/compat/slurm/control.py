@@ -87,7 +87,7 @@ def _show(given: Given, word: str, *rest: str) -> None:
     match _entity(word):
         case None:
             known = f"It can show {', '.join(dict.fromkeys(_ENTITIES.values()))}."
-            raise Rejected(f"invalid entity:{word} for keyword:show", known, bare=True)
+            raise Rejected(f"invalid entity:{word} for keyword:show ", known, bare=True)
         case "hostnames":
             if not (names := hostlists.expand(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
                 raise Rejected("host list is empty")

@@ -23,7 +23,8 @@ class Rejected(BadInput):
 def _failure(command: str, error: XceError) -> tuple[str, int]:
     if isinstance(error, BadUsage):
         status = 255 if command in ("sbatch", "srun", "salloc") else 1
-        return f'{command}: {error}\nTry "{command} --help" for more information', status
+        hint = f'\nTry "{command} --help" for more information' * (command != "sacct")
+        return f"{command}: {error}{hint}", status
     prefix = f"{command}: error: "
     if not isinstance(error, Rejected):
         return f"{prefix}{error}", 1

@@ -6,7 +6,7 @@ from xce.cli.job_options import here
 from xce.cli.submit import own_environment
 from xce.compat.dialect import commands_folder, interpreter_folder
 from xce.compat.options import Given
-from xce.compat.slurm.dialect import CLUSTER
+from xce.compat.slurm.dialect import CLUSTER, Rejected
 from xce.compat.slurm.reading import value
 from xce.compat.slurm.shape import MEMORY_OPTIONS, Shape
 from xce.compat.slurm.values import one_of, parse_export, parse_memory
@@ -83,6 +83,8 @@ def job_variables(given: Given, shape: Shape) -> dict[str, str]:
         known["SLURM_NTASKS"] = known["SLURM_NPROCS"] = str(shape.tasks)
     if "--overcommit" in given:
         known["SLURM_OVERCOMMIT"] = "1"
+    if "--distribution" in given:
+        known["SLURM_DISTRIBUTION"] = read_order(given)
     if mode := read_open_mode(given):
         known["SLURM_OPEN_MODE"] = mode[0]
     variables = _TEMPLATES | {name: literal(text) for name, text in known.items()}
@@ -95,6 +97,16 @@ def job_variables(given: Given, shape: Shape) -> dict[str, str]:
     else:
         per_node = f"{{task_counts:{shape.cpus_per_task}:{shape.tasks or 0}}}"
     return variables | {"SLURM_TASKS_PER_NODE": per_node}
+
+
+def read_order(given: Given) -> str:
+    """In which a step's tasks are numbered."""
+    order, *within = given.text("--distribution", "block").lower().replace(",", ":").split(":")
+    if order not in ("block", "cyclic", "*"):
+        raise Rejected("Invalid --distribution specification", f"{order} is not supported: use block or cyclic.", 255)
+    if within:
+        given.warn(f"--distribution: only {order} counts, because tasks are not bound to sockets or cores.")
+    return order
 
 
 def read_open_mode(given: Given) -> str | None:

@@ -18,6 +18,7 @@ SHAPE = (
     works("-c --cpus-per-task", "N", "CPUs for each task"),
     works("--tasks-per-node --ntasks-per-node", "N", "tasks on each node"),
     works("-O --overcommit", "", "tasks share the CPUs of one task on each node"),
+    works("-m --distribution", "block|cyclic", "the order in which srun numbers its tasks"),
     works("-w --nodelist", "HOSTS", "these nodes, and in a new job no others"),
     works("-F --nodefile", "FILE", "as -w, from a file"),
     works("-x --exclude", "HOSTS", "none of these nodes"),
@@ -103,7 +104,6 @@ OTHERS = (
 ALLOCATION = (
     works("--exclusive", "[user]", "every CPU of its nodes"),
     ignored("-s --oversubscribe", "", UNSHARED),
-    ignored("-m --distribution", "ORDER", "give it to srun"),
     ignored("--wait-all-nodes", "0|1", "a job always starts with all its nodes ready"),
     ignored("--get-user-env", "[MODE]", "no login files are read; start a script with `#!/bin/bash -l` for that"),
 )

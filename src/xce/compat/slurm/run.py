@@ -29,7 +29,6 @@ SRUN = Table(
     job_options.OPEN_MODE,
     job_options.EXPORT,
     works("-K --kill-on-bad-exit", "[0|1]", "kill the other tasks when one fails"),
-    works("-m --distribution", "block|cyclic", "the order of the tasks' numbers"),
     works("-r --relative", "N", "leave out the job's first N nodes"),
     works("--exclusive", "[user]", "a new job takes every CPU of its nodes; a step has its own CPUs anyway"),
     works("--exact", "", "a step takes only the CPUs that it asks for anyway"),
@@ -103,7 +102,8 @@ def _find(text: str) -> Place:
     except XceError as error:
         if isinstance(error, BadInput) and error.cause is None:
             raise
-        raise Rejected(f"Check SLURM_JOB_ID environment variable. Expired or invalid job {text}", error) from None
+        words = f"srun: Check SLURM_JOB_ID environment variable. Expired or invalid job {text}"
+        raise Rejected(words, error, bare=True) from None
 
 
 def _in_a_new_job(given: Given, options: StepOptions) -> int:

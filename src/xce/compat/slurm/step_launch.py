@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Mapping
 from itertools import groupby
@@ -21,7 +22,6 @@ from xce.compat.slurm.times import parse_limit
 from xce.compat.slurm.values import NO_INDEX, fill_pattern, parse_node_count
 from xce.model.element_ids import element_id
 from xce.model.errors import BadInput
-from xce.model.templates import LISTING
 
 Variables = Mapping[str, str]
 
@@ -43,13 +43,8 @@ class StepOptions(NamedTuple):
             raise BadInput("--wait is not supported: srun waits for every task. See --kill-on-bad-exit.")
         if set(given.text("--cpu-bind", "none").lower().split(",")) - {"none", "no", "quiet", "q"}:
             given.warn("--cpu-bind is ignored: tasks are not bound to cores, sockets or memory.")
-        order, *within = given.text("--distribution", "block").lower().replace(",", ":").split(":")
-        if order not in ("block", "cyclic", "*"):
-            raise BadInput(f"--distribution={order} is not supported: use block or cyclic.")
-        if within:
-            given.warn(f"--distribution: only {order} counts, because tasks are not bound to sockets or cores.")
         return cls(
-            order == "cyclic",
+            environment.read_order(given) == "cyclic",
             "--kill-on-bad-exit" in given and given.text("--kill-on-bad-exit") != "0",
             environment.read_open_mode(given) == "append" or "SLURM_RESTART_COUNT" in os.environ,
             os.fsdecode(read_folder(given)),
@@ -68,9 +63,9 @@ def run_step(given: Given, options: StepOptions, place: Place, job: Variables) -
     tasks = []
     for rank, (host, variables) in enumerate(zip(hosts, steps.task_variables(hosts, step_number), strict=True)):
         variables |= _share(given, step, variables, rooms[host], taken[host])
-        if counts[host] > 1 and options.environment.get("OMP_NUM_THREADS") == os.environ.get("XCE_CPUS"):
+        shares = counts[host] > 1 or given.last("--cpus-per-task", "--exact")
+        if shares and options.environment.get("OMP_NUM_THREADS") == os.environ.get("XCE_CPUS"):
             variables["OMP_NUM_THREADS"] = str(step.cpus_per_task)  # XCE's default is for one process on the host
-        variables[LISTING] = " ".join([*job.get(LISTING, "").split(), *(it for it in variables if "SLURM" in it)])
         label = f"{rank:>{len(str(len(hosts) - 1))}}: " * ("--label" in given)
         tasks.append(Task(host, variables, *_streams(given, place, job, variables), options.append, label))
     if limit:
@@ -197,14 +192,14 @@ def _streams(given: Given, place: Place, job: Variables, task: Variables) -> tup
 def _stop_after(seconds: int) -> None:
     """The launch passes a SIGTERM on to the tasks, and they are killed if this process is."""
 
-    def expire(*_: object) -> None:
+    def expire() -> None:
+        time.sleep(seconds)
         complain("srun: error: *** STEP CANCELLED DUE TO TIME LIMIT ***")
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(KILL_WAIT)
         os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(KILL_WAIT)
+        os.kill(os.getpid(), signal.SIGKILL)
 
-    signal.signal(signal.SIGALRM, expire)
-    signal.alarm(seconds)
+    threading.Thread(target=expire, daemon=True).start()
 
 
 def _report(hosts: list[str], codes: list[int]) -> None:
