@@ -1,4 +1,4 @@
-"""Real clients of Slurm, unpatched. Each runs a flow from slurm_flows/, with a job that fails and one that is cancelled."""
+"""Real clients of Slurm, unpatched. Each runs a flow from slurm_flows/, with a failure and a cancel."""
 
 import json
 import re

@@ -5,7 +5,7 @@ import time
 import parsl
 from parsl.config import Config
 from parsl.executors import HighThroughputExecutor
-from parsl.launchers import SimpleLauncher, SrunLauncher
+from parsl.launchers import SrunLauncher
 from parsl.providers import SlurmProvider
 
 
@@ -22,9 +22,13 @@ def fail():
 
 
 def states_once_ended(provider, jobs):
-    while not all(status.terminal for status in provider.status(jobs)):
+    """The first for each: Parsl then stops asking about the job, and its next poll takes that for COMPLETED."""
+    ended = {}
+    while len(ended) < len(jobs):
+        statuses = zip(jobs, provider.status(jobs), strict=True)
+        ended = {job: status.state.name for job, status in statuses if status.terminal} | ended
         time.sleep(0.2)
-    return [status.state.name for status in provider.status(jobs)]
+    return [ended[job] for job in jobs]
 
 
 if __name__ == "__main__":
@@ -33,8 +37,8 @@ if __name__ == "__main__":
     with parsl.load(Config(executors=[executor], usage_tracking=0, strategy="none")):
         outcomes = {"ran_in": where().result(), "exit_code": fail().exception().exitcode}
 
-    # The provider's own view of whole jobs. The script of SrunLauncher would hide their status.
-    provider = SlurmProvider("normal", launcher=SimpleLauncher(), exclusive=False, cmd_timeout=90)
+    # The provider's own view of whole jobs.
+    provider = SlurmProvider("normal", launcher=SrunLauncher(), exclusive=False, cmd_timeout=90)
     provider.script_dir = os.getcwd()
     jobs = [provider.submit(command, 1, f"job{n}") for n, command in enumerate(["true", "exit 3", "sleep 1000"])]
     outcomes["ended"] = states_once_ended(provider, jobs[:2])
