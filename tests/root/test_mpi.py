@@ -68,5 +68,7 @@ def test_mpirun_needs_no_options(head):
 )
 def test_under_sbatch_too(head, options, expected):
     turn_on(head, "slurm")
-    said = run(head, "sbatch", "-W", "-o", "out", *options.split(), "--wrap=mpirun python sum.py", env=AS_ROOT, status=None)
+    said = run(
+        head, "sbatch", "-W", "-o", "out", *options.split(), "--wrap=mpirun python sum.py", env=AS_ROOT, status=None
+    )
     assert (sorted(head.lines("out")), said.returncode) == (expected, 0)

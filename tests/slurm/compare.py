@@ -55,7 +55,9 @@ def normalised(text, work):
     ids = {}
     text = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "YYYY-MM-DDThh:mm:ss", text.replace(str(work), "FOLDER"))
     text = re.sub(r"(?<![\d:])(\d|00:0[0-4]):\d\d(?![\d:])", lambda span: re.sub(r"\d", "t", span[0]), text)
-    return re.sub(r"(?<![1-9])([1-9]\d{12,}|[789]\d\d)(?!\d)", lambda id: ids.setdefault(id[0], f"J{len(ids) + 1:02}"), text)
+    return re.sub(
+        r"(?<![1-9])([1-9]\d{12,}|[789]\d\d)(?!\d)", lambda id: ids.setdefault(id[0], f"J{len(ids) + 1:02}"), text
+    )
 
 
 def on_slurm(scripts, folder):
@@ -78,9 +80,7 @@ def on_xce(scripts, folder):
 
 def problems(script, theirs, ours):
     text, manual = script.read_text(), " ".join(MANUAL.read_text().split())
-    listed = [
-        (sign, line) for sign, side in (("-", "slurm"), ("+", "xce")) for line in marked(text, side)
-    ]
+    listed = [(sign, line) for sign, side in (("-", "slurm"), ("+", "xce")) for line in marked(text, side)]
     differences = [line for line in difflib.ndiff(theirs, ours, charjunk=None) if line[0] in "-+"]
     found = Counter((line[0], line[2:].strip()) for line in differences)
     side = {"-": "Slurm", "+": "XCE"}

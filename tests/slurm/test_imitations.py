@@ -23,7 +23,14 @@ def test_toil(slurm):
         ["normal*", "gpu:a100:2", "infinite", "30", "4"],
         ["short", "gpu:a100:2", "1:00:00", "10", "4"],
     ]
-    options = ["--gres=gpu:1", "-J", "toil_job_1_x", "--signal=B:INT@30", "--export=ALL,OMP_NUM_THREADS=1", "--mem=2048"]
+    options = [
+        "--gres=gpu:1",
+        "-J",
+        "toil_job_1_x",
+        "--signal=B:INT@30",
+        "--export=ALL,OMP_NUM_THREADS=1",
+        "--mem=2048",
+    ]
     options += ["--cpus-per-task=1", "--time=0:3600", "--partition=short", "-o", "%j.out", "-e", "%j.err"]
     commands = "exec true", "exec sh -c 'exit 3'", FOREVER
     good, bad, long = (int(slurm.sbatch(*options, f"--wrap={each}").stdout.split()[-1]) for each in commands)
@@ -42,9 +49,17 @@ def test_toil(slurm):
 
 def test_ert(slurm):
     gate = slurm.cluster.gate()
-    options = ["--job-name=real0", f"--chdir={slurm.work}", "--parsable", "--output=real0.stdout", "--error=real0.stderr"]
+    options = [
+        "--job-name=real0",
+        f"--chdir={slurm.work}",
+        "--parsable",
+        "--output=real0.stdout",
+        "--error=real0.stderr",
+    ]
     options += ["--ntasks=2", "--mem=100M", "--nodelist=n2", "--exclude=n1", "--time=0:10:00", "--account=field"]
-    job = slurm.sbatch(*options, script(slurm, "#!/usr/bin/env bash", gate.wait, "echo oops >&2; exit 3")).stdout.strip()
+    job = slurm.sbatch(
+        *options, script(slurm, "#!/usr/bin/env bash", gate.wait, "echo oops >&2; exit 3")
+    ).stdout.strip()
     until(lambda: slurm.squeue("-h", "--format=%i %T", f"--user={ME}").stdout == f"{job} RUNNING\n")
     gate.open()
     until(lambda: not slurm.squeue("-h", "--format=%i %T").stdout)
@@ -66,7 +81,12 @@ def test_cromwell(slurm):
 
 
 def test_nextflow(slurm):
-    header = ["#!/bin/bash", "#SBATCH -J nf-step_(1)", f'#SBATCH -o "{slurm.work}/.command.log"', "#SBATCH --no-requeue"]
+    header = [
+        "#!/bin/bash",
+        "#SBATCH -J nf-step_(1)",
+        f'#SBATCH -o "{slurm.work}/.command.log"',
+        "#SBATCH --no-requeue",
+    ]
     header += ["#SBATCH --signal B:USR2@30", "#SBATCH -c 2", "#SBATCH -t 01:00:00", "#SBATCH --mem 100M"]
     said = [slurm.sbatch(script(slurm, *header, command)) for command in ("true", "exit 3", FOREVER)]
     assert [each.stderr for each in said] == [""] * 3

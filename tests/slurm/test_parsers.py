@@ -68,7 +68,9 @@ def test_no_value_gives_a_traceback(text):
 
 def command_lines(table):
     """Options that work, some with values that they take."""
-    keys = [option.names[-1] for option in table.options if option.support == "works" and "file" not in option.names[-1]]
+    keys = [
+        option.names[-1] for option in table.options if option.support == "works" and "file" not in option.names[-1]
+    ]
     texts = st.sampled_from(["1", "2", "3", "gpu:2", "1-3", "n1"]) | junk.filter(lambda text: "/" not in text)
     pairs = st.lists(st.tuples(st.sampled_from(keys), texts), max_size=4)
     return pairs.map(lambda chosen: [f"{key}={text}" if table.named[key].value else key for key, text in chosen])
@@ -105,7 +107,16 @@ def test_directives_give_what_the_command_line_does(uses):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    {"90": 5400, "1:30": 90, "0:3600": 3600, "1:00:01": 3601, "1-2": 93600, "1-0:5": 86700, "0": None, "-1": None}.items(),
+    {
+        "90": 5400,
+        "1:30": 90,
+        "0:3600": 3600,
+        "1:00:01": 3601,
+        "1-2": 93600,
+        "1-0:5": 86700,
+        "0": None,
+        "-1": None,
+    }.items(),
 )
 def test_time_limits(text, seconds):
     assert times.parse_limit(text) == seconds
@@ -222,7 +233,9 @@ def test_a_job_gets_the_cpus_and_memory_of_its_tasks(nodes, tasks, per_node, cpu
     except BadInput:
         assert tasks > nodes * per_node
         return
-    count, each = (spread["count"], spread["each"]) if (spread := asked.get("tasks")) else (asked["hosts"], asked["resources"])
+    count, each = (
+        (spread["count"], spread["each"]) if (spread := asked.get("tasks")) else (asked["hosts"], asked["resources"])
+    )
     assert count * each["slots"] == (tasks or (nodes or 1) * (per_node or 1)) * (cpus or 1)
     assert each["mem"] == each["slots"] << 20
     assert asked.get("hosts", nodes) in (nodes, tasks) or not nodes

@@ -13,7 +13,13 @@ def fail():
 if __name__ == "__main__":
     scheduler = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
     worker = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    settings = {"cores": 1, "memory": "1GB", "nanny": False, "scheduler_options": scheduler, "worker_extra_args": worker}
+    settings = {
+        "cores": 1,
+        "memory": "1GB",
+        "nanny": False,
+        "scheduler_options": scheduler,
+        "worker_extra_args": worker,
+    }
     with SLURMCluster(**settings) as cluster, Client(cluster) as client:
         cluster.scale(1)
         ran_in = client.submit(lambda: os.environ["SLURM_JOB_ID"]).result()

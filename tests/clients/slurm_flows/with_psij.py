@@ -4,7 +4,9 @@ from pathlib import Path
 from psij import Job, JobExecutor, JobSpec, JobState, ResourceSpecV1
 from psij.executors.batch.slurm import SlurmExecutorConfig
 
-config = SlurmExecutorConfig(work_directory=Path("psij").resolve(), queue_polling_interval=1, initial_queue_polling_delay=0)
+config = SlurmExecutorConfig(
+    work_directory=Path("psij").resolve(), queue_polling_interval=1, initial_queue_polling_delay=0
+)
 executor = JobExecutor.get_instance("slurm", config=config)
 
 
