@@ -11,6 +11,7 @@ queues:
   normal: {default: true}
   short: {priority: 10, maximums: {time: 1h}, hosts: [n2]}
 host_groups: {fast: [n2]}
+reservations: {course: {start: "2099-01-01 09:00", end: "2099-01-02 09:00", hosts: [n2]}}
 hosts:
   n1: {variables: {amd: "true"}}
   n*: {gpus: {"0": a100, "1": a100}}

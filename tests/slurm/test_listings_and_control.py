@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import kill
 from tests.slurm.conftest import Slurm
+from xce.compat.slurm import accounting, info, queue
 
 HEADER = "             JOBID PARTITION     NAME     USER ST       TIME  NODES NODELIST(REASON)"
 
@@ -23,6 +24,45 @@ def test_squeue_shows_every_job_however_it_was_submitted(slurm):
     assert slurm.cluster.job(native)["reason"] == "cancelled"
     assert slurm.queue("%i", "-j", native) == []
     assert slurm.squeue("-j", 999999, status=1).stderr == "slurm_load_jobs error: Invalid job id specified\n"
+
+
+def test_scancel_never_takes_a_blank_for_everything(slurm):
+    job = slurm.submit("true", "-H", "-J", "a")
+    for words in (["--me", ""], ["--me", "--name="], ["--me", "-t", "all"]):
+        slurm.scancel(*words, status=1)
+    slurm.scancel("--name=a,b")
+    assert slurm.queue("%i") == [str(job)]
+
+
+@pytest.mark.slow
+def test_every_field_has_a_value_for_every_kind_of_job(slurm):
+    held = slurm.submit("true", "-H", "-a", "1-3", "-n5", "--mem-per-cpu=1", "--deadline=now+1day", "-L", "vcs")
+    others = [
+        slurm.submit("true", "-d", f"aftercorr:{held},singleton", "-a", "1-3", "--nice", "-p", "short,normal"),
+        slurm.submit("true", "-b", "tomorrow", "-t", "5", "--gpus=a100:1", "--mem=0"),
+        running := slurm.submit("sleep 1000", "-t", "50", "-N2", "-n3", "--exclusive"),
+    ]
+    slurm.cluster.await_state(running, "RUN")
+    slurm.scancel(f"{held}_1")
+    slurm.scontrol("hold", held)
+    slurm.scontrol("top", others[1])
+    slurm.scontrol("update", f"job={others[0]}", "Dependency=", "StartTime=noon", "ArrayTaskThrottle=1", "Nice=7")
+    jobs = ",".join(map(str, [held, *others]))
+    names = [name for name in queue.FIELDS if len(name) > 1]
+    lines = slurm.squeue("-t", "all", "-j", jobs, "-O", ",".join(f"{name}:|" for name in names)).stdout.splitlines()
+    rows = [dict(zip(names, line.split("|")[:-1], strict=True)) for line in lines[1:]]
+    assert sorted((row["JobArrayID"], row["Reason"], row["NumCPUs"], row["Nice"]) for row in rows) == sorted(
+        [
+            (f"{held}_1", "None", "5", "0"),
+            (f"{held}_[2-3]", "JobHeldUser", "5", "0"),
+            (f"{others[0]}_[1-3%1]", "BeginTime", "1", "7"),
+            (str(others[1]), "BeginTime", "1", "0"),
+            (str(running), "None", "8", "0"),
+        ]
+    )
+    assert [line.count("|") for line in slurm.account(jobs, "ALL")] == [len(accounting.fields()) - 1] * 6
+    assert slurm.scontrol("-o", "show", "job", jobs).stdout.count("\n") == 5
+    assert slurm.sinfo("-h", "-O", ",".join(name for name in info.FIELDS if len(name) > 1)).stdout.count("\n") == 3
 
 
 def test_each_end_has_its_state_and_reason(slurm):

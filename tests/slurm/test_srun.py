@@ -99,6 +99,11 @@ def test_salloc_runs_its_command_here_and_its_steps_there(slurm):
 
 
 @pytest.mark.slow
+def test_salloc_inside_a_job_leaves_that_job_behind(slurm):
+    assert slurm.output_of("salloc -Q -w n2 srun printenv XCE_HOST SLURM_NTASKS", "-w", "n1", "-n2") == ["n2", "1"]
+
+
+@pytest.mark.slow
 def test_an_allocation_without_a_shell_lasts_until_it_is_cancelled(slurm):
     job = slurm.salloc("--no-shell", "-w", "n2").stderr.split()[-1]
     assert slurm.srun("--jobid", job, "printenv", "XCE_HOST").stdout == "n2\n"

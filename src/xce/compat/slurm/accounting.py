@@ -14,6 +14,7 @@ from xce.compat.slurm.reading import CLUSTERS, VERBOSE, from_variables, names_cl
 from xce.compat.slurm.times import format_cpu_time, format_limit, format_moment, format_span, parse_moment
 from xce.compat.slurm.values import JobId, format_memory, one_of
 from xce.home import Home
+from xce.model import limits
 
 _FILTER_LATER = "print the field, and filter on it"
 SACCT = Table(
@@ -202,7 +203,8 @@ def _find(given: Given, ids: list[JobId]) -> list[Job]:
     # With no end, or "now", a job is listed even if the controller's clock is ahead of ours.
     before = float("inf") if until is None or until == int(now) else until + 1
     connection = Connection(Home.find())
-    refs = jobs.merged(ids) or wanted.select(connection, ended=True, since=since * 1000)
+    period = {"since": since * 1000, "until": int(min(before * 1000, limits.AMOUNT))}
+    refs = jobs.merged(ids) or wanted.select(connection, ended=True, **period)
     return [job for job in jobs.fetch(connection, refs) if wanted.matches(job) and _was(job, states, since, before)]
 
 

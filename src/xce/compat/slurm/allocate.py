@@ -52,7 +52,7 @@ def salloc(given: Given) -> int:
     argv = given.operands or [os.environ.get("SHELL") or "/bin/sh"]
     with allocation(given, "salloc", "interactive", _OPENING) as held, tempfile.NamedTemporaryFile() as steps:
         notify(given, "salloc", f"Granted job allocation {held.job}")
-        left_behind = inherited_names(os.environ)
+        left_behind = {*inherited_names(os.environ), "XCE_HOST", "XCE_HOSTFILE"}  # of a job around this command
         variables = {name: text for name, text in os.environ.items() if name not in left_behind} | held.variables
         variables |= {LEDGER: steps.name, LISTING: f"{variables[LISTING]} {LEDGER}"}
         held.status = _run_here(argv, variables, read_folder(given))

@@ -23,6 +23,8 @@ from xce.model.errors import XceError
 KILL_WAIT = 30  # seconds from SIGTERM to SIGKILL, which scripts' traps count on
 BAD_DEPENDENCY, BAD_LICENCE = "Job dependency problem", "Invalid license specification"
 _SIGTERM = 15
+# Or mpirun would bind the ranks of every job on a host to its first cores. The submitter's own setting comes later.
+_MPI_UNBOUND = b"OMPI_MCA_hwloc_base_binding_policy=none", b"PRTE_MCA_hwloc_default_binding_policy=none"
 _REFUSALS = {
     "no_such_queue": "Invalid partition name specified",
     "no_default_queue": "No partition specified or system default partition",
@@ -101,6 +103,8 @@ def read_request(given: Given, command: str, default_name: str) -> dict[str, Any
         options["depends"] = depends
     if shape.tasks:
         options["labels"] |= {"tasks": str(shape.tasks)}
+    if (shape.tasks or 1) > 1 and "--exclusive" not in given:
+        options["environment"][:0] = _MPI_UNBOUND
     if shape.cpus_per_task > 1:
         options["labels"] |= {"cpus_per_task": str(shape.cpus_per_task)}
     execution = {"variables": environment.job_variables(given, shape)}
