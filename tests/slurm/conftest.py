@@ -1,3 +1,4 @@
+import getpass
 from functools import partial
 
 import pytest
@@ -11,11 +12,11 @@ queues:
   normal: {default: true}
   short: {priority: 10, maximums: {time: 1h}, hosts: [n2]}
 host_groups: {fast: [n2]}
-reservations: {course: {start: "2099-01-01 09:00", end: "2099-01-02 09:00", hosts: [n2]}}
+reservations: {course: {start: "2099-01-01 09:00", end: "2099-01-02 09:00", hosts: [n2], users: [ME]}}
 hosts:
   n1: {variables: {amd: "true"}}
   n*: {gpus: {"0": a100, "1": a100}}
-"""
+""".replace("ME", getpass.getuser())
 
 
 def start_site(cluster, settings=SETTINGS):

@@ -17,7 +17,7 @@ try squeue -S i -O 'JobID:5,name:.8|,state:|,UserName:'
 try squeue -S -i -o 'x%i|%A|%F|%K|%t|%T|%r|%R|%l|%M|%V|%C|%c|%m|%Z|%k|%N|%B|%U|%g|%W|%D|%u|%P|%.3j|%6j|'
 squeue -l -j $running | tail -n +2
 try sinfo
-try sinfo -N
+try sinfo -N -p normal  # Slurm lists the partitions of a node in no fixed order
 try sinfo -s
 try sinfo -R
 sinfo -l | tail -n +2

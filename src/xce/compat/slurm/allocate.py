@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from xce.cli.submit import connect_or_start
+from xce.cli.submitter import connect_or_start
 from xce.client.allocation import Allocation
 from xce.client.connection import Connection
 from xce.client.places import await_start

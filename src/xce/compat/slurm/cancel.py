@@ -2,7 +2,7 @@
 
 import signal
 
-from xce.cli.parsing import parse_text
+from xce.cli.values import parse_text
 from xce.client.connection import Connection
 from xce.client.jobs import ACTIVE, Ref
 from xce.compat.main import complain

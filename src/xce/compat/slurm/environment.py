@@ -2,8 +2,8 @@
 
 import os
 
-from xce.cli.job_options import here
-from xce.cli.submit import own_environment
+from xce.cli.submitter import own_environment
+from xce.client.folder import here
 from xce.compat.dialect import commands_folder, interpreter_folder
 from xce.compat.options import Given
 from xce.compat.slurm.dialect import CLUSTER, Rejected

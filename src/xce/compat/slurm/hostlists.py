@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby, islice
 
-from xce.cli.parsing import read_file
+from xce.cli.values import read_file
 from xce.model import host_names, limits
 from xce.model.errors import BadInput
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from xce.cli.parsing import parse_whole
+from xce.cli.values import parse_whole
 from xce.compat.options import Given, Table, ignored, is_required, works
 from xce.compat.slurm.dialect import CLUSTER, Rejected
 from xce.compat.slurm.values import words

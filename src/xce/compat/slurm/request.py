@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from xce.cli.job_options import here
-from xce.cli.parsing import parse_text
-from xce.cli.submit import own_settings
+from xce.cli.submitter import own_settings
+from xce.cli.values import parse_text
 from xce.client.connection import Connection, NoPrimary
+from xce.client.folder import here
 from xce.compat.options import Given
 from xce.compat.slurm import environment, features
 from xce.compat.slurm.dialect import Rejected

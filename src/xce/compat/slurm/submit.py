@@ -5,10 +5,10 @@ import re
 import sys
 from typing import Any
 
-from xce.cli.job_options import here
-from xce.cli.parsing import parse_text, read_file
-from xce.cli.submit import connect_or_start
+from xce.cli.submitter import connect_or_start
+from xce.cli.values import parse_text, read_file
 from xce.client.connection import Connection
+from xce.client.folder import here
 from xce.client.jobs import progress, rows
 from xce.compat.options import BadUsage, Given, Table, refused, works
 from xce.compat.scripts import read_directives, read_script

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from xce.cli.parsing import parse_text, parse_whole
+from xce.cli.values import parse_text, parse_whole
 from xce.client.connection import Connection
 from xce.client.jobs import Ref
 from xce.compat.slurm import features, hostlists, jobs
