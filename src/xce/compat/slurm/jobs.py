@@ -85,6 +85,8 @@ class Job:
 
     def __init__(self, row: Row) -> None:
         self.row = row
+        if not self.active and (bounds := row.get("indices")) and bounds[-1] - bounds[0] == 1:
+            self.row = {name: field for name, field in row.items() if name != "indices"} | {"index": bounds[0]}
         if row["state"] == "EXIT":
             self.state, self.reason = _BY_REASON[row["reason"]]
         else:
