@@ -183,6 +183,21 @@ def test_queues_and_hosts(lsf, gate):
 
 
 @pytest.mark.slow
+def test_a_job_from_sbatch_is_seen_and_controlled_here_and_the_other_way_round(lsf, gate):
+    theirs = int(lsf.sbatch("--parsable", "-J", "theirs", "--wrap", f"env > theirs.env; {gate.wait}").stdout)
+    ours = lsf.submit("-J", "ours", f"env > ours.env; {gate.wait}")
+    for name in ("theirs", "ours"):
+        lsf.cluster.await_lines(f"{name}.env")
+    assert not re.search("(?m)^LSB_", lsf.read("theirs.env"))
+    assert not re.search("(?m)^SLURM_", lsf.read("ours.env"))
+    assert lsf.fields("job_name stat") == ["theirs|RUN", "ours|RUN"]
+    assert lsf.squeue("-h", "-j", ours, "-o", "%j %T").stdout == "ours RUNNING\n"
+    lsf.bkill(theirs)
+    lsf.scancel(ours)
+    assert [lsf.cluster.ended(job)["reason"] for job in (theirs, ours)] == ["cancelled"] * 2
+
+
+@pytest.mark.slow
 def test_a_job_whose_host_is_out_of_contact_stays_run_and_is_rerun_only_if_it_asked(cluster):
     cluster.start_controller(*cluster.init("heartbeat_interval: 500ms\n"))
     cluster.start("scheduler")
