@@ -169,7 +169,7 @@ def stall(sizes):
                 seconds = _timed(task)
             figure = f"{pinger.slowest:.3f} s while it {name}, which took {seconds:.1f} s"
             yield pinger.slowest < LEASE_SECONDS / 4, figure, f"under {LEASE_SECONDS / 4} s, a quarter of the lease"
-        cluster.call("Why", job=[1])  # the scheduler's first round is over by then
+        until(lambda: cluster.call("Why", job=[1])["explanation"], "the scheduler's first round", PATIENCE)
         lapses = said(controller).count("is over") + said(controller).count("fallen silent")
         yield not lapses, f"{lapses} terms or schedulers were lost", "none"
 

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from msgspec import msgpack
 
+from xce.controller import feed
 from xce.model import facts
 from xce.model.facts import Answer, Entry, Result, decode_entry, encode_entry, without_blobs
 from xce.model.spec import Command, JobSpec, digest
@@ -71,6 +72,24 @@ def test_totals_and_a_search_by_name_unpack_no_other_job(monkeypatch):
     assert views.queues(state, 0)[0]["pending"] == 300
     assert 51 in [job.id for job in state.jobs.glance(mentioning=["align-sample-0000150"])]
     assert len(unpacked) == 1
+
+
+def test_the_feed_reaches_further_back_for_a_while_after_a_mirror_needs_a_large_snapshot(monkeypatch):
+    monkeypatch.setattr(feed, "TAIL_WEIGHT", 5)
+    state = State()
+    apply_entry(state, *entries(1, 1))
+    mirrors = feed.Feed(state, feed.Tail(), [])
+
+    def commit(after_ms):
+        apply_entry(state, entry := Entry(state.position + 1, state.now + after_ms, (facts.Elapsed(),)))
+        mirrors.publish(entry, lazily=False)
+
+    assert mirrors.since(0, 0) is None
+    for _ in range(20):
+        commit(1)
+    assert len(mirrors.since(1, 1)) == 20
+    commit(feed.STRETCHED_FOR_MS)
+    assert mirrors.since(1, 1) is None
 
 
 def test_answers_are_kept_until_their_time_and_no_longer():

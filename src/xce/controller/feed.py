@@ -14,6 +14,7 @@ from xce.protocol.daemons import CaughtUp, Subscribe, Usage, UsageChanged
 from xce.state.cluster import State
 
 TAIL_WEIGHT = 30_000
+STRETCHED_FOR_MS, JOBS_PER_EXTRA_WEIGHT = 120_000, 4
 
 
 class Tail:
@@ -21,13 +22,18 @@ class Tail:
 
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque()
-        self._weight = 0
+        self._weight = self._extra = self._extra_until = 0
+
+    def stretch(self, state: State) -> None:
+        """A mirror needs a snapshot. If the tail moved on while it loaded a large one, it would never catch up."""
+        self._extra, self._extra_until = len(state.jobs) // JOBS_PER_EXTRA_WEIGHT, state.now + STRETCHED_FOR_MS
 
     def add(self, committed: Entry) -> Entry:
         entry = without_blobs(committed)
         self.entries.append(entry)
         self._weight += sum(map(weight, entry.facts))
-        while self._weight > TAIL_WEIGHT:
+        most = TAIL_WEIGHT + self._extra * (entry.at < self._extra_until)
+        while self._weight > most:
             self._weight -= sum(map(weight, self.entries.popleft().facts))
         return entry
 
@@ -40,9 +46,10 @@ class Feed:
         self._state, self._tail, self._outbox = state, tail, outbox
 
     def since(self, generation: int, position: int) -> list[Entry] | None:
-        """The entries after that one, if the tail reaches back so far."""
+        """The entries after that one, if the tail reaches back so far. If not, the caller needs a snapshot."""
         missed, entries = self._state.position - position, self._tail.entries
         if generation != self._state.generation or not 0 <= missed <= len(entries):
+            self._tail.stretch(self._state)
             return None
         return list(islice(reversed(entries), missed))[::-1]
 
