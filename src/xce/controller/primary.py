@@ -207,6 +207,7 @@ class Primary:
             _, data = await self._persist("snapshot for mirrors", lambda: take_snapshot(self.state, for_mirror=True))
             for peer in peers:
                 await self._send_snapshot(peer, data)
+            del data  # the next may be days away
 
     async def _send_snapshot(self, peer: Peer, data: bytes) -> None:
         link = self.links.get(peer)
