@@ -5,7 +5,7 @@ array=$(submit -a 1-2 -w n2 --mem 100 --wrap true)
 cancelled=$(submit -w n2 --mem 100 --wrap 'echo > started; exec sleep 1000')
 await '[ -e started ]'
 scancel $cancelled
-for each in $good $bad $killed $array $cancelled; do recorded $each; done
+for each in $good $bad $killed ${array}_1 ${array}_2 $cancelled; do recorded $each; done
 echo $good $bad $killed $array $cancelled
 fields=JobID,JobName,Partition,AllocCPUS,State,ExitCode
 try sacct -j $good,$bad,$killed -o $fields
