@@ -65,7 +65,7 @@ class Pending:
             elif obstacle is None:
                 self.demands[number] = demands = self.demands_of(job)
                 for demand in demands:
-                    demand.spec = self._impersonal(demand.spec)
+                    demand.job, demand.spec = number, self._impersonal(demand.spec)  # shared, to save memory
                     self.picker.offer(demand)
 
     def _impersonal(self, spec: JobSpec) -> JobSpec:
