@@ -122,9 +122,10 @@ def rows(jobs, listed):
                 command("bare Python", personal, "python", "-c", "pass"),
                 command("XCE, xce submit", personal, "xce", "submit", "--hold", "--", "/bin/true"),
                 command("XCE, bsub", personal, "bsub", "-H", "/bin/true"),
+                command("XCE, sbatch", personal, "sbatch", "--hold", "--wrap=/bin/true"),
                 command("Slurm", systems.slurm, "sbatch", "--hold", "--wrap=/bin/true"),
             ],
-            [Target(f"XCE, {name}", "bare Python", "at most", 3) for name in ("xce submit", "bsub")],
+            [Target(f"XCE, {name}", "bare Python", "at most", 3) for name in ("xce submit", "bsub", "sbatch")],
         ),
         "listing": Row(
             f"Listing {listed:,} held jobs",

@@ -1,13 +1,12 @@
 """Slurm's features and reservations, in terms of XCE's hosts."""
 
-from xce.client.connection import Connection
-from xce.client.jobs import Row
+from xce.client.connection import Connection, Reply
 from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.values import parse_constraint
 from xce.model.errors import BadInput, suggest
 
 
-def features_of(host: Row) -> list[str]:
+def features_of(host: Reply) -> list[str]:
     true = (name for name, setting in host["variables"].items() if setting.lower() in ("1", "true", "yes"))
     return sorted({*host["groups"], *true})
 
@@ -28,7 +27,7 @@ def selection_for(connection: Connection, constraint: str) -> str:
         raise Rejected("Invalid feature specification", error) from None
 
 
-def host_patterns(config: Row, section: Row) -> list[str]:
+def host_patterns(config: Reply, section: Reply) -> list[str]:
     """Those of a queue or a reservation. None at all holds no host back."""
     return [*section["hosts"], *(each for group in section["host_groups"] for each in config["host_groups"][group])]
 

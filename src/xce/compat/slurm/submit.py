@@ -9,7 +9,6 @@ from xce.cli.submitter import connect_or_start
 from xce.cli.values import parse_text, read_file
 from xce.client.connection import Connection
 from xce.client.folder import here
-from xce.client.jobs import progress, rows
 from xce.compat.options import BadUsage, Given, Table, refused, works
 from xce.compat.scripts import read_directives, read_script
 from xce.compat.slurm import environment, job_options
@@ -170,6 +169,8 @@ def _announce(given: Given, job: int) -> None:
 
 
 def _await_status(connection: Connection, job: int) -> int:
+    from xce.client.jobs import progress, rows  # only --wait pays for the import
+
     for _ in progress(connection, [(job, None)], None, 30):
         pass
     return max((row["exit_code"] or 1 for row in rows(connection, [(job, None)], ["EXIT"], each=False)), default=0)

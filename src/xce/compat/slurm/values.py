@@ -5,11 +5,10 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from xce.client.jobs import Ref
 from xce.model import limits
 from xce.model.element_ids import split_element_id
 from xce.model.errors import BadInput
-from xce.model.ranges import Span, parse_array, parse_spans
+from xce.model.ranges import Ref, Span, parse_array, parse_spans
 
 NO_INDEX = 4294967294  # what Slurm puts for %a outside an array
 _WANTS = {"after": "started", "afterany": "any", "afterok": "done", "afternotok": "exit", "aftercorr": "done"}
