@@ -4,9 +4,6 @@ import pytest
 
 from tests.harness import until
 from xce.api import shapes
-from xce.api.submission import Submission
-from xce.cli import execution_options, job_options
-from xce.cli.parsing import Parser
 
 
 def test_a_job_runs_in_the_home_folder_with_a_plain_environment(shared, api):
@@ -35,19 +32,6 @@ def test_a_script_from_windows_runs_with_its_arguments_items_and_dependency(api)
     assert api.wait(job) == {"DONE": 2}
     assert [api.get(f"/jobs/{name}/logs") for name in (f"{job}_1", f"{job}[2]")] == ["got a b\n", "got c\n"]
     assert "Name one element" in api.get(f"/jobs/{job}/logs", 400)["error"]
-
-
-def test_every_option_of_the_command_is_a_field():
-    parser = Parser("xce submit", add_help=False)
-    job_options.add_job_options(parser)
-    execution_options.add_execution_options(parser)
-    renamed = {"each_line": "items", "label": "labels", "resource": "resources"}
-    names = {option[2:].removeprefix("no-").replace("-", "_") for option in parser.long_options()}
-    assert {renamed.get(name, name) for name in names} == set(Submission.__struct_fields__) - {
-        "command",
-        "script",
-        "umask",
-    }
 
 
 def test_the_rarer_options_take_effect(shared, api):

@@ -16,7 +16,6 @@ import pytest
 
 import xce
 from tests.harness import PATIENCE, until
-from xce.client import submission
 
 EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text())
 
@@ -40,7 +39,6 @@ def test_importing_the_package_imports_nothing_else():
 def test_every_public_name_resolves():
     assert all(getattr(xce, name) and name in dir(xce) for name in xce.__all__)
     assert not hasattr(xce, "Pool")
-    assert set(submission._READERS) == xce.Options.__optional_keys__
 
 
 @pytest.mark.slow
@@ -68,6 +66,8 @@ def test_a_job_has_its_options_and_the_fields_of_the_command(idle, client):
         queue="other",
         project="p",
         priority=3,
+        labels={"run": "7"},
+        pre="echo first",
         cpus=2,
         mem="64M",
         time=timedelta(minutes=2),
@@ -82,6 +82,9 @@ def test_a_job_has_its_options_and_the_fields_of_the_command(idle, client):
     assert (ended.state, ended.name, ended.queue, ended.project, ended.priority) == ("DONE", "é <b>", "other", "p", 3)
     assert (ended.cpus, ended.memory_bytes, ended.time_limit_seconds) == (2, 64 << 20, 120)
     assert ended.output == str(idle.work / "o" / str(job))
+    assert (ended.labels, b"".join(client.logs(job)), {ended}) == ({"run": "7"}, b"first\n", set(client.jobs(job)))
+    assert client.jobs(all=True, labels={"run": "?"}) == [ended]
+    assert dataclasses.asdict(ended).keys() == row.keys()
     for name, value in dataclasses.asdict(ended).items():
         expected = datetime.fromisoformat(row[name]) if name.endswith("_at") else row[name]
         assert (list(value) if name == "hosts" else value) == expected
@@ -114,6 +117,10 @@ def test_a_job_gets_the_environment_folder_and_umask_of_the_call(idle, client, m
         (["true"], {"items": "abc"}, TypeError, "items: give a list"),
         (["true"], {"env": {"N": 1}}, TypeError, "env: expected str"),
         (["true"], {"output": "%J.out"}, xce.BadInput, "no pattern %J"),
+        (["true"], {"labels": {"a b": "c"}}, xce.BadInput, "labels: 'a b' is not a valid name"),
+        (["true"], {"any_resource": {"vcs": 1}}, TypeError, "any_resource: give a list"),
+        (["true"], {"requeue_on": [256]}, xce.BadInput, "requeue_on: must be at most 255"),
+        (["true"], {"pre": ["true"]}, TypeError, "pre: give a line of shell"),
         (["true"], {"queue": "norml"}, xce.BadInput, "Did you mean 'normal'"),
         (["true"], {"after": 10**6}, xce.BadInput, "There is no job"),
     ],

@@ -3,7 +3,7 @@
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import datetime
 from itertools import groupby
@@ -64,6 +64,7 @@ class Client:
         *jobs: JobName,
         all: bool = False,
         name: str | None = None,
+        labels: Mapping[str, str] | None = None,
         state: State | Iterable[State] = (),
         queue: str | None = None,
         user: str | None = None,
@@ -72,10 +73,11 @@ class Client:
         states = [state] if isinstance(state, str) else list(state)
         for unknown in set(states).difference(ACTIVE, ENDED):
             raise BadInput(f"'{unknown}' is not a state. {suggest('', ACTIVE + ENDED)}")
-        refs, filters = list(map(to_ref, jobs)), {"name": name, "queue": queue, "user": user}
+        refs, given = list(map(to_ref, jobs)), {"name": name, "labels": labels, "queue": queue, "user": user}
+        filters = {field: value for field, value in given.items() if value is not None}
         ended = all or bool(refs) or not set(states).isdisjoint(ENDED)
         with self._pool.connection() as connection:
-            if not refs or any(value is not None for value in filters.values()):
+            if not refs or filters:
                 bounds = connection.call("Select", ended=ended, states=states, **filters)
                 named = [ref for ref in refs if bisect_right(bounds, ref[0]) % 2]
                 refs = named if refs else [(job, None) for job in expand(bounds)]

@@ -1,6 +1,7 @@
 """What the Python client hands out."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Literal
 
@@ -35,7 +36,9 @@ class Job:
     peak_memory_bytes: int | None
     project: str | None
     priority: int
+    labels: Mapping[str, str] = field(hash=False)
     cpus: int
+    total_cpus: int
     gpus: int
     memory_bytes: int | None
     time_limit_seconds: float | None
@@ -46,7 +49,7 @@ class Job:
         return format_job(self.id, self.index)
 
 
-_FIELDS = [field.name for field in fields(Job)]
+_FIELDS = [each.name for each in fields(Job)]
 
 
 def job_of(row: Row) -> Job:

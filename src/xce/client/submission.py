@@ -5,6 +5,7 @@ import re
 import resource
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any, NamedTuple, TypedDict
 
 from xce.client.folder import here, parse_folder
@@ -12,7 +13,14 @@ from xce.client.jobs import Ref
 from xce.client.records import Job
 from xce.model import limits
 from xce.model.errors import BadInput, suggest
-from xce.model.option_values import parse_gpus, parse_output_path
+from xce.model.option_values import (
+    parse_factor,
+    parse_gpus,
+    parse_output_path,
+    parse_path,
+    parse_time_span,
+    parse_warning,
+)
 from xce.model.ranges import check_spans, parse_array, parse_job
 from xce.model.units import now_ms, parse_duration, parse_size, parse_time
 
@@ -30,23 +38,37 @@ class CallOptions(TypedDict, total=False):
     priority: int
     hold: bool
     begin: datetime | str
+    deadline: datetime | str
+    labels: Mapping[str, str]
     cpus: int
+    total_cpus: int
     mem: str
     gpus: int | str
     hosts: int
     select: str
     exclusive: bool
     resources: Mapping[str, int]
+    any_resource: Iterable[Mapping[str, int]]
+    resource_for: Mapping[str, timedelta | str]
     time: timedelta | str
+    cpu_time: timedelta | str
+    warn: str
     after: JobName | Iterable[JobName]
     after_any: JobName | Iterable[JobName]
     after_fail: JobName | Iterable[JobName]
+    after_start: JobName | Iterable[JobName]
     retries: int
+    retry_mem: float
+    requeue_on: Iterable[int]
     rerun: bool
     cwd: Path
     env: Mapping[str, str]
+    input: Path
     output: Path
     error: Path
+    append: bool
+    pre: str
+    post: str
 
 
 class Options(CallOptions, total=False):
@@ -54,7 +76,7 @@ class Options(CallOptions, total=False):
 
     array: range | str
     items: Iterable[Word]
-    max_running: int
+    after_each: int | Iterable[int]
     max_failures: int
 
 
@@ -73,16 +95,20 @@ def prepare(command: Sequence[Word], options: Options, *, script: bytes | None =
         raise BadInput("The command is empty.")
     given.setdefault("name", os.path.basename(argv[0])[:255].decode(errors="replace") if argv else "items")
     given["cwd"] = given.get("cwd") or here()
+    execution = given.pop("execution", {})
     request = {
         "options": given,
+        "execution": execution or None,
         "argv": argv,
         "script": script,
         "umask": _umask(),
+        "host": os.uname().nodename,
         "limits": {
             name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in limits.CARRIED_LIMITS
         },
     }
     size = sum(map(len, (*argv, *given["environment"], script or b"", given.get("items", b""))))
+    size += sum(len(execution.get(line, b"")) for line in ("pre", "post"))
     return Submission(request, tuple(os.environb.items()), size)
 
 
@@ -99,7 +125,7 @@ def to_ref(job: JobName) -> Ref:
 
 
 def convert(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The `options` of a request. One that is None is left out."""
+    """The `options` of a request, with its `execution` among them. One that is None is left out."""
     given: dict[str, Any] = {"resources": {}, "after": [], "environment": []}
     for name, value in options.items():
         if name not in _READERS:
@@ -110,7 +136,8 @@ def convert(options: Mapping[str, Any]) -> dict[str, Any]:
             raise BadInput(f"{name}: {error}") from None
         except TypeError as error:
             raise TypeError(f"{name}: {error}") from None
-        given["resources"] |= found.pop("resources", {})
+        for group in found.keys() & {"resources", "execution", "handling"}:
+            found[group] = given.get(group, {}) | found[group]
         given["after"] += found.pop("after", [])
         given |= found
     return given
@@ -140,12 +167,40 @@ def _flag(value: Any) -> bool:
     return bool(_expect(value, bool, "True or False"))
 
 
-def _time_limit(value: timedelta | str) -> int | None:
+def _duration(value: timedelta | str) -> str:
     if not isinstance(value, timedelta):
-        return parse_duration(str(value)) or None
+        return str(value)
     if value < timedelta():
         raise BadInput("must not be negative.")
-    return parse_duration(f"{value.total_seconds():f}s") or None
+    return f"{value.total_seconds():f}s"
+
+
+def _several(value: Any, most: int) -> list[Any]:
+    if isinstance(value, str | bytes | Mapping):
+        raise TypeError(f"give a list, not {type(value).__name__}")
+    if len(listed := list(islice(value, most + 1))) > most:
+        raise BadInput(f"there may be at most {most:,}.")
+    return listed
+
+
+def _line(value: Any) -> bytes:
+    line = os.fsencode(_expect(value, str, "a line of shell"))
+    if b"\0" in line or not 0 < len(line) <= limits.STRING_BYTES:
+        raise BadInput(f"must have from 1 to {limits.STRING_BYTES:,} bytes, and no NUL.")
+    return line
+
+
+def _named(value: Any, read: Callable[[Any], object]) -> dict[str, Any]:
+    for name in _expect(value, Mapping, "a dictionary"):
+        if not re.fullmatch(limits.IDENTIFIER, name):
+            raise BadInput(f"'{name}' is not a valid name: {limits.IDENTIFIER_RULE}.")
+    return {name: read(each) for name, each in value.items()}
+
+
+def _labels(value: Mapping[str, str]) -> dict[str, str]:
+    if len(labels := _named(value, lambda text: "" if text == "" else _text(text))) > limits.LABELS:
+        raise BadInput(f"there may be at most {limits.LABELS}.")
+    return labels
 
 
 def _array(value: range | str) -> dict[str, Any]:
@@ -174,6 +229,12 @@ def _after(want: str, value: JobName | Iterable[JobName]) -> dict[str, Any]:
     return {"after": [(want, to_ref(job)) for job in ([value] if isinstance(value, int | str | Job) else value)]}
 
 
+def _after_each(value: int | Iterable[int]) -> dict[str, Any]:
+    jobs = _several([value] if isinstance(value, int) else value, limits.DEPENDENCIES)
+    partners = [{"is": "job", "id": _whole(job, 1), "want": "done", "each": "index"} for job in jobs]
+    return {"depends": {"is": "all", "of": partners}} if partners else {}
+
+
 def _resources(value: Mapping[str, int]) -> dict[str, int]:
     if built_in := _expect(value, Mapping, "a dictionary").keys() & {"slots", "mem"}:
         raise BadInput(f"'{min(built_in)}' has an option of its own: cpus or mem.")
@@ -194,6 +255,9 @@ _READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "priority": lambda value: {"priority": _whole(value, -limits.PRIORITY, limits.PRIORITY)},
     "hold": lambda value: {"hold": _flag(value)},
     "begin": lambda value: {"begin": parse_time(str(value), now_ms())},
+    "deadline": lambda value: {"deadline": max(parse_time(str(value), now_ms()), 1)},
+    "labels": lambda value: {"labels": _labels(value)},
+    "total_cpus": lambda value: {"tasks": {"count": _whole(value, 1, limits.TASKS)}},
     "cpus": lambda value: {"resources": {"slots": _whole(value, 1, 1 << 20)}},
     "mem": lambda value: {"resources": {"mem": parse_size(str(value))}},
     "gpus": lambda value: {"resources": parse_gpus(str(value))},
@@ -201,18 +265,29 @@ _READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "select": lambda value: {"select": _text(value)},
     "exclusive": lambda value: {"exclusive": _flag(value)},
     "resources": lambda value: {"resources": _resources(value)},
-    "time": lambda value: {"time_limit": _time_limit(value)},
+    "any_resource": lambda value: {"alternatives": list(map(_resources, _several(value, limits.ALTERNATIVES)))},
+    "resource_for": lambda value: {"durations": _named(value, lambda each: (parse_duration(_duration(each)), False))},
+    "time": lambda value: {"time_limit": parse_duration(_duration(value)) or None},
+    "cpu_time": lambda value: {"handling": {"cpu_limit": parse_time_span(_duration(value))}},
+    "warn": lambda value: {"handling": {"warning": parse_warning(_text(value))}},
     "after": lambda value: _after("done", value),
     "after_any": lambda value: _after("any", value),
     "after_fail": lambda value: _after("exit", value),
+    "after_start": lambda value: _after("started", value),
+    "after_each": _after_each,
+    "retry_mem": lambda value: {"retry_mem": parse_factor(str(value))},
+    "requeue_on": lambda value: {"requeue_on": sorted({_whole(code, 1, 255) for code in _several(value, 255)})},
     "retries": lambda value: {"retries": _whole(value, 0, 1_000_000)},
     "rerun": lambda value: {"rerun": _flag(value)},
     "cwd": lambda value: {"cwd": parse_folder(os.fsdecode(value))},
     "env": lambda value: {"environment": _environment(value)},
+    "input": lambda value: {"execution": {"input": parse_path(os.fsdecode(value))}},
+    "append": lambda value: {"execution": {"append": (True, True)}} if _flag(value) else {},
+    "pre": lambda value: {"execution": {"pre": _line(value)}},
+    "post": lambda value: {"execution": {"post": _line(value)}},
     "output": lambda value: {"output": parse_output_path(os.fsdecode(value))},
     "error": lambda value: {"error": parse_output_path(os.fsdecode(value))},
     "array": _array,
     "items": lambda value: {"items": _items(value)},
-    "max_running": lambda value: {"max_running": _whole(value, 1)},
     "max_failures": lambda value: {"max_failures": _whole(value, 1)},
 }
