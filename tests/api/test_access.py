@@ -1,5 +1,7 @@
 """Tokens, the browser's session, and what needs neither."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -50,6 +52,15 @@ def test_a_revoked_token_is_void_at_once_even_for_an_open_stream(shared, api):
         list(events)
     assert "You have no token" in shared.xce("token", "revoke", client.token, status=2).stderr
     assert not any(client.token.encode() in path.read_bytes() for path in shared.home.rglob("*") if path.is_file())
+
+
+def test_a_wait_ends_with_its_token(shared, api):
+    job, client = api.submit(hold=True), Api(api.url, token(shared))
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(client.get, f"/jobs/{job}/wait", 401, timeout="80s")
+        shared.xce("token", "revoke", client.token)
+        waiter.result()
+    api.post(f"/jobs/{job}/cancel")
 
 
 def test_a_token_expires(shared, api):

@@ -110,6 +110,9 @@ def test_without_a_primary_it_says_so_and_far_behind_it_catches_up(cluster):
     until(lambda: api.http.get("/status").status_code == 200, "it to catch up")
     assert server.log.read_text().count("took a snapshot") == 2
     assert api.get("/status")["jobs"]["HELD"] == newest - 2
+    for order in ("newest", "oldest"):  # a search goes through them in many stretches
+        assert api.all(name="*", order=order, limit=999) == api.all(order=order, limit=1000)
+    assert [row["id"] for row in api.all(name="sh", limit=1)] == [api_missed["id"], first]
     assert [(row["id"], row["exit_code"]) for row in api.all(state="DONE,EXIT")] == [(api_missed["id"], 7), (first, 0)]
 
 
@@ -128,6 +131,8 @@ def test_a_restore_voids_tokens_and_old_event_ids_and_replaces_the_history(clust
     api = Api(server.url, token(cluster))
     old.get("/jobs", 401)
     assert [row["id"] for row in api.all()] == [kept]
+    later = api.submit(hold=True)
+    assert [row["id"] for row in api.all(name="sh") + api.all(name="sh", order="oldest")] == [later, kept, kept, later]
     api.get("/events", 410, after=last)
     with pytest.raises(httpx.RemoteProtocolError), api.events() as events:
         next(events)

@@ -51,6 +51,14 @@ def test_the_rarer_options_take_effect(shared, api):
     assert (api.get(f"/jobs/{job}_2")["reason"], api.get(f"/jobs/{first}")["labels"]) == ("dependency", {"group": "a"})
 
 
+def test_labels_select_live_and_ended_jobs(api):
+    ended, live = (api.submit(labels={"run": "é[1]", "kind": kind}, hold=kind == "held") for kind in ("quick", "held"))
+    api.wait(ended)
+    for labels, wanted in (["run=é[?]"], [live, ended]), (["run=é*", "kind=quick"], [ended]), (["run=é1"], []):
+        assert [row["id"] for row in api.all(label=labels, limit=1)] == wanted
+    api.post(f"/jobs/{live}/cancel")
+
+
 def test_a_key_submits_once_even_when_its_requests_race(api):
     body, key, answers = {"command": ["true"], "name": "keyed", "hold": True}, {"Idempotency-Key": "k1"}, []
     threads = [
@@ -132,6 +140,7 @@ def test_hosts_queues_usage_shares_and_the_timeline(shared, api):
     api.post(f"/hosts/{host['name']}/close", 204, reason="a <b>bad</b> fan")
     job = api.submit(array="1-3", queue="small")
     assert api.all("/hosts") == shared.json("hosts")
+    assert host.keys() == shapes.Host.__annotations__.keys()
     assert api.all("/hosts")[0]["status"] == ["CLOSED"]
     queues = api.get("/queues")["items"]
     assert all(ours.items() <= theirs.items() for ours, theirs in zip(queues, shared.json("queues"), strict=True))
@@ -184,6 +193,7 @@ def test_a_bad_submission_names_its_field_and_cause(api, fields, field, cause):
         ("/jobs?stat=RUN", 400, "stat"),
         ("/jobs?state=RUNNING", 400, "state"),
         ("/jobs?limit=1001", 400, "limit"),
+        ("/jobs?label=run", 400, "label"),
         ("/jobs?cursor=x", 400, "cursor"),
         ("/jobs/twelve", 400, "job"),
         ("/jobs/999999", 404, "job"),

@@ -110,6 +110,16 @@ def test_the_host_map_shows_flags_as_they_change(idle, page):
     expect(page.get_by_text("No host matches")).to_be_visible()
 
 
+def test_a_host_lists_its_jobs_and_a_job_shows_its_labels_and_all_its_slots(idle, page):
+    name = idle.json("hosts")[0]["name"]
+    go(page, f"hosts?host={name}")
+    expect(region(page, f"Jobs on {name}")).to_contain_text("Nothing runs here now")
+    job = idle.submit(idle.latch().wait, "--total-cpus", 3, "--label", f"note={MARKUP}")
+    region(page, f"Jobs on {name}").get_by_role("link", name=str(job), exact=True).click()
+    expect(region(page, "Details")).to_contain_text(f"note={MARKUP}")
+    expect(region(page, "Usage against request")).to_contain_text("of 3")
+
+
 def test_users_text_stays_text(idle, page):
     job = int(idle.xce("submit", "--name", MARKUP, "--project", MARKUP, "--", "echo", MARKUP).stdout)
     missing = int(idle.xce("submit", "--", MARKUP).stdout)

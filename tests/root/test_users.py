@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import re
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from tests.api.tools import Api, start_server
 from tests.faults.site import Site, note_of, outcome
 from tests.harness import BIN, alive, until
 from tests.root.test_other_user import CLIENT
-from tests.root.users import SYSTEM_PYTHON, User, install_for_everybody, new_account, new_group
+from tests.root.users import SYSTEM_PYTHON, User, install_for_everybody, new_account, new_group, python_for
 from xce.home import SITE_HOME
 from xce.worker.keeper import cgroups, procs
 from xce.worker.keeper.notes import Stage
@@ -381,6 +382,30 @@ def test_a_user_without_an_account_on_the_host_fails_alone(cluster, site, progra
     assert cluster.host("w1")["status"] == []
 
 
+def test_a_function_runs_as_its_user_and_only_they_get_its_result(cluster, ada, bob):
+    cluster.start_worker()
+    python, library = python_for(pwd.getpwuid(ada.uid)), {"PYTHONPATH": str(ada.program.parent / "lib")}
+    call = """
+import os, xce
+with xce.Executor() as executor:
+    print(*executor.submit(lambda: (os.environ["XCE_JOB_ID"], os.getuid())).result())
+    print(*map(len, executor.map(bytes, [3, 100_000])), repr(executor.submit(open, "/etc/shadow").exception()))
+"""
+    job, uid, rest = ada.run(python, "-c", call, env=library).stdout.split(maxsplit=2)
+    assert (int(uid), rest) == (ada.uid, "3 100000 PermissionError(13, 'Permission denied')\n")
+    fetch = f"""
+from xce.client.connection import Connection
+from xce.client.jobs import OutputReader
+from xce.home import Home
+try:
+    print(any(data for _, data in OutputReader(Connection(Home.find()), {job}, None, follow=False, result="read")))
+except Exception as error:
+    print(error)
+"""
+    assert ada.run(python, "-c", fetch, env=library).stdout == "True\n"
+    assert ada.name in bob.run(python, "-c", fetch, env=library).stdout
+
+
 def test_a_token_has_its_users_rights_and_no_more(cluster, ada, bob):
     cluster.start_worker()
     url = start_server(cluster).url
@@ -390,6 +415,9 @@ def test_a_token_has_its_users_rights_and_no_more(cluster, ada, bob):
     assert hers.get(f"/jobs/{job}/logs") == f"{ada.name}\n{ada.home}\n"
     assert ([row["id"] for row in his.all(user=ada.name)], his.all(user=bob.name)) == ([job], [])
     his.get(f"/jobs/{job}/logs", 403), his.post(f"/jobs/{job}/requeue", 403), his.post("/hosts/w1/close", 403)
+
+    body, key = {"command": ["true"]}, {"Idempotency-Key": "the same"}
+    assert len({each.post("/jobs", 201, json=body, headers=key)["id"] for each in (hers, his)}) == 2
 
     (listed,) = json.loads(ada.xce("token", "list", "--json").stdout)
     assert "You have no token" in bob.xce("token", "revoke", listed["id"], status=2).stderr

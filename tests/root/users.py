@@ -14,7 +14,7 @@ import pytest
 from tests.harness import PATIENCE, until
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # the one that runs the tests may lie where only root can read it
-PACKAGES = "xce", "cryptography", "msgspec", "rich", "ruamel.yaml", "sortedcontainers", "uvloop"
+PACKAGES = "xce", "cloudpickle", "cryptography", "msgspec", "rich", "ruamel.yaml", "sortedcontainers", "uvloop"
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The server's own copy of the history."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from msgspec import msgpack
@@ -38,21 +38,24 @@ class Archive(History):
         states: Sequence[JobState],
         whose: dict[str, str],
         name: str | None,
-        start: int,
+        labels: Mapping[str, str],
+        ids: range,
         size: int,
-        *,
-        falling: bool,
     ) -> list[Row]:
-        """Ids and records from `start` on, of the jobs that ended with an element in one of those states."""
+        """Ids and records of the first jobs among `ids` that ended with an element in one of those states."""
         outcomes = set[tuple[int, int]]().union(*(_OUTCOMES.get(state, ()) for state in states))
         if not outcomes:
             return []
-        terms = [f"id {'<=' if falling else '>='} :start", *(f"{column} = :{column}" for column in whose)]
+        terms = ["id BETWEEN :low AND :high", *(f"{column} = :{column}" for column in whose)]
         terms += ["name GLOB :name"] * (name is not None)
+        terms += (f"coalesce(json_extract(labels, :path{n}), '') GLOB :label{n}" for n in range(len(labels)))
         source = f"jobs INDEXED BY listed_{'_'.join(whose) or 'all'} WHERE {' AND '.join(terms)}"
         parts = (f"SELECT id, record FROM {source} AND any_done = {a} AND any_exit = {b}" for a, b in outcomes)
-        statement = f"{' UNION ALL '.join(parts)} ORDER BY id {'DESC' * falling} LIMIT :size"
-        values = {**whose, "name": name and name.replace("[", "[[]"), "start": start, "size": size}
+        statement = f"{' UNION ALL '.join(parts)} ORDER BY id {'DESC' * (ids.step < 0)} LIMIT :size"
+        values = {**whose, "name": name and name.replace("[", "[[]"), "size": size}
+        values["low"], values["high"] = sorted((ids[0], ids[-1]))
+        for n, (label, glob) in enumerate(labels.items()):
+            values |= {f"path{n}": f'$."{label}"', f"label{n}": glob.replace("[", "[[]")}
         return await self._run(lambda db: db.execute(statement, values).fetchall())
 
     async def lines(self, job: int | None, element: int | None, after: int, most: int) -> list[Row]:

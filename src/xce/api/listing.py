@@ -4,11 +4,11 @@ import asyncio
 import heapq
 import re
 from bisect import bisect_right
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
-from fnmatch import translate
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import chain, islice, takewhile
 
 from msgspec import structs
 
@@ -19,6 +19,7 @@ from xce.model import limits
 from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
 from xce.model.ranges import Span, format_ref, parse_job
+from xce.model.spec import JobSpec
 from xce.state import views
 from xce.state.cluster import State, resting_elements
 from xce.state.views import Row
@@ -27,7 +28,7 @@ Place = tuple[int, int]  # a job, and an index in it
 
 _SPEAKS_FOR_AN_ARRAY = "RUN", "UNKNOWN", "SUSP", "PEND", "HELD", "EXIT", "DONE"
 _RANGES_SHOWN = 20
-_JOBS_PER_TURN = 2000  # of the event loop
+IDS_PER_TURN = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,29 @@ class Query:
     host: str | None = None  # that it runs on now
     collapse: bool = False
     newest_first: bool = True
+    labels: Mapping[str, str] = field(default_factory=dict)  # globs
+
+    @property
+    def is_a_search(self) -> bool:
+        """No index answers it."""
+        return self.id is None and self.host is None and bool(self.name or self.labels)
+
+    @property
+    def longest_literal(self) -> str:
+        """A text that the record of every match has."""
+        return max(re.split("[*?]", "*".join([self.name or "", *self.labels.values()])), key=len)
+
+    def admits(self, spec: JobSpec) -> bool:
+        return (
+            self.user in (None, spec.user)
+            and self.queue in (None, spec.queue)
+            and (self.name is None or _fits(spec.name, self.name))
+            and all(_fits(spec.extras.labels.get(name, ""), glob) for name, glob in self.labels.items())
+        )
+
+
+def _fits(text: str, glob: str) -> bool:
+    return fnmatchcase(text, glob.replace("[", "[[]"))  # only * and ? are special
 
 
 async def recall(mirror: Mirror, number: int) -> Job:
@@ -73,13 +97,47 @@ async def find_one(mirror: Mirror, text: str) -> tuple[Job, int | None]:
     return job, None if chosen is None else chosen.bounds[0]
 
 
-async def page(mirror: Mirror, query: Query, start: Place | None, size: int) -> tuple[list[Row], Place | None]:
-    """The rows from `start` on, and where the next page starts. Call it while reading."""
-    first_job, first_index = start or (limits.AMOUNT if query.newest_first else 0, 0)
+async def page(
+    mirror: Mirror, query: Query, start: Place | None, size: int
+) -> tuple[list[Row], Place | None, tuple[int, int]]:
+    """The rows from `start` on, where the next page starts, and the history's extent when it began.
+
+    A search takes a stretch of ids at a time, so that the mirror and the other readers go on meanwhile.
+    """
+    (job, index), rows = start or (limits.AMOUNT if query.newest_first else 0, 0), list[Row]()
+    extent = None
+    while True:
+        async with mirror.reading() as state:
+            extent = extent or await mirror.archive.extent()
+            if not (ids := _stretch(state, query, job)):
+                return rows, None, extent
+            found, following = await _rows_among(mirror, query, ids, index * (ids.start == job), size - len(rows))
+        rows += found
+        if following:
+            return rows, following, extent
+        job, index = ids.stop, 0
+        await asyncio.sleep(0)
+
+
+def _stretch(state: State, query: Query, start: int) -> range:
+    """The ids to look among next, in the order of the list."""
+    falling, skipped = query.newest_first, state.skipped_jobs.bounds
+    start = min(start, state.next_job - 1) if falling else start
+    if (gap := bisect_right(skipped, start)) % 2:  # a restore may have jumped over billions
+        start = skipped[gap - 1] - 1 if falling else skipped[gap]
+    ids = range(start, 0, -1) if falling else range(start, state.next_job)
+    return ids[:IDS_PER_TURN] if query.is_a_search else ids
+
+
+async def _rows_among(
+    mirror: Mirror, query: Query, ids: range, first_index: int, size: int
+) -> tuple[list[Row], Place | None]:
     rows, following = Rows(mirror), None
-    async with aclosing(_matches(mirror, query, first_job, size + 1)) as jobs:
+    async with aclosing(_candidates(mirror, query, ids, size + 1)) as jobs:
         async for job in jobs:
-            room, first = size - len(rows.rows), first_index if job.id == first_job else 0
+            if not query.admits(job.spec):
+                continue
+            room, first = size - len(rows.rows), first_index if job.id == ids.start else 0
             indices = list(islice(_elements(mirror.state, job, query, first), 1 if query.collapse else room + 1))
             if indices[:room]:
                 rows.add(job, None if query.collapse else indices[:room])
@@ -89,44 +147,35 @@ async def page(mirror: Mirror, query: Query, start: Place | None, size: int) -> 
     return await rows.finished(), following
 
 
-async def _matches(mirror: Mirror, query: Query, start: int, batch: int) -> AsyncGenerator[Job, None]:
-    named = re.compile(translate((query.name or "*").replace("[", "[[]"))).match  # only * and ? are special
-    seen = 0
-    async with aclosing(_candidates(mirror, query, start, batch)) as jobs:
-        async for job in jobs:
-            spec, seen = job.spec, seen + 1
-            if query.user in (None, spec.user) and query.queue in (None, spec.queue) and named(spec.name):
-                yield job
-            if seen % _JOBS_PER_TURN == 0:
-                await asyncio.sleep(0)
-
-
-async def _candidates(mirror: Mirror, query: Query, start: int, batch: int) -> AsyncGenerator[Job, None]:
+async def _candidates(mirror: Mirror, query: Query, ids: range, batch: int) -> AsyncGenerator[Job, None]:
     """The live jobs merged with the ended ones."""
+    jobs, falling, way = mirror.state.jobs, query.newest_first, ids.step
     if query.id is not None:
-        yield await recall(mirror, query.id)
+        if query.id in ids:
+            yield await recall(mirror, query.id)
         return
-    jobs, falling, way = mirror.state.jobs, query.newest_first, -1 if query.newest_first else 1
     if query.host is not None:
-        there = {attempt.job for attempt in mirror.state.host_runs.get(query.host, ()) if attempt.job in jobs}
-        for number in sorted((number for number in there if number * way >= start * way), reverse=falling):
-            yield jobs[number]
+        there = {attempt.job for attempt in mirror.state.host_runs.get(query.host, ())}
+        for job in jobs.glance(sorted(filter(ids.__contains__, there), reverse=falling)):
+            yield job
         return
     whose = {column: value for column, value in (("user", query.user), ("queue", query.queue)) if value is not None}
-    live = mirror.index.ids(query.states, query.user, query.queue, start, falling=falling)
-    upcoming, more = next(live, None), True
-    while more:
-        ended = await mirror.archive.page(query.states, whose, query.name, start, batch, falling=falling)
+    numbers = takewhile(
+        ids.__contains__, mirror.index.ids(query.states, query.user, query.queue, ids.start, falling=falling)
+    )
+    live = jobs.glance(numbers, mentioning=[query.longest_literal])
+    upcoming, left = next(live, None), ids
+    while left:
+        ended = await mirror.archive.page(query.states, whose, query.name, query.labels, left, batch)
         for number, record in ended:
-            while upcoming is not None and upcoming * way < number * way:
-                yield jobs[upcoming]
+            while upcoming is not None and upcoming.id * way < number * way:
+                yield upcoming
                 upcoming = next(live, None)
             if number not in mirror.index:  # or it was requeued since
                 yield decode_job(record)
-            start = number + way
-        more = len(ended) == batch
-    for number in () if upcoming is None else chain([upcoming], live):
-        yield jobs[number]
+        left = range(ended[-1][0] + way if len(ended) == batch else ids.stop, ids.stop, way)
+    for job in () if upcoming is None else chain([upcoming], live):
+        yield job
 
 
 def _elements(state: State, job: Job, query: Query, start: int) -> Iterator[int]:

@@ -113,6 +113,8 @@ class Host(TypedDict):
     status: list[str]
     slots: int
     slots_used: int
+    jobs: int
+    suspended_slots: int
     memory_bytes: int
     memory_reserved_bytes: int
     resources: list[Amount]

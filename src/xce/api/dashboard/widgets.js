@@ -144,7 +144,7 @@ export function runTime(job) {
   return job.started_at ? format.duration(format.secondsBetween(job.started_at, job.finished_at)) : "";
 }
 
-export function jobTable(jobs) {
+export function jobTable(jobs, { brief = false } = {}) {
   const note = (job) => {
     if (isWholeArray(job)) return progress(job.counts);
     return h(
@@ -162,5 +162,6 @@ export function jobTable(jobs) {
     ["Run time", runTime, "number spare"],
     ["Submitted", (job) => when(job.submitted_at), "number muted spare"],
   ];
-  return table(columns, jobs, format.jobName, (job) => link(jobPath(job)));
+  const shown = columns.filter(([title]) => !(brief && ["Progress", "Submitted"].includes(title)));
+  return table(shown, jobs, format.jobName, (job) => link(jobPath(job)));
 }

@@ -13,7 +13,7 @@ from xce.api.call import Call, Cursor, Limit, Word
 from xce.api.errors import Refusal, about
 from xce.model.errors import BadInput, suggest
 from xce.model.job import Job, JobState
-from xce.model.limits import AMOUNT, NAME_LENGTH
+from xce.model.limits import AMOUNT, IDENTIFIER, LABELS, NAME_LENGTH
 from xce.model.ranges import parse_job
 from xce.model.units import format_time, seconds
 from xce.net.runtime import race
@@ -25,6 +25,7 @@ from xce.store.history import Row
 JobName = Annotated[str, PathParameter(max_length=NAME_LENGTH, description="12, or 12_3 for an array's element.")]
 JobId = Annotated[int | None, QueryParameter(ge=1, le=AMOUNT, description="Only this job.")]
 States = Annotated[list[str] | None, QueryParameter(name="state", description=f"Any of {', '.join(JobState)}.")]
+Labels = Annotated[list[str] | None, QueryParameter(name="label", max_items=LABELS, description="NAME=GLOB.")]
 
 _ENDED = {JobState.DONE, JobState.EXIT}
 
@@ -54,6 +55,13 @@ def _states(given: Iterable[str]) -> tuple[JobState, ...]:
     return tuple(map(JobState, words))
 
 
+def _label(text: str) -> tuple[str, str]:
+    name, equals, glob = text.partition("=")
+    if not equals or not re.fullmatch(IDENTIFIER, name) or len(glob) > NAME_LENGTH:
+        raise Refusal(400, f"label: '{text[:80]}' is not NAME=TEXT, with up to {NAME_LENGTH} characters.", "label")
+    return name, glob
+
+
 @get("/jobs", summary="List jobs, live and ended")
 async def list_jobs(
     request: Call,
@@ -61,6 +69,7 @@ async def list_jobs(
     user: Word = None,
     queue: Word = None,
     name: Annotated[str | None, QueryParameter(min_length=1, max_length=NAME_LENGTH, description="A glob.")] = None,
+    labels: Labels = None,
     id: JobId = None,
     host: Annotated[str | None, QueryParameter(max_length=NAME_LENGTH, description="That runs it now.")] = None,
     collapse: Annotated[bool, QueryParameter(description="One row for a whole array.")] = False,
@@ -69,11 +78,11 @@ async def list_jobs(
     cursor: Cursor = None,
 ) -> shapes.Jobs:
     with about("state"):
-        query = listing.Query(_states(states or JobState), user, queue, name, id, host, collapse, order == "newest")
+        wanted = _states(states or JobState)
+    globs = dict(map(_label, labels or ()))
+    query = listing.Query(wanted, user, queue, name, id, host, collapse, order == "newest", globs)
     start = None if cursor is None else cast("listing.Place", tuple(_numbers(cursor, 2)))
-    async with request.mirror.reading():
-        rows, following = await listing.page(request.mirror, query, start, limit)
-        generation, event = await request.mirror.archive.extent()
+    rows, following, (generation, event) = await listing.page(request.mirror, query, start, limit)
     return shapes.Jobs(
         cast("list[shapes.Job]", rows), following and "{}.{}".format(*following), f"{generation}-{event}"
     )
@@ -125,6 +134,7 @@ async def wait_for_job(
     async def watch() -> None:
         while True:
             async with mirror.reading() as state:
+                request.require_token()
                 found, chosen = await listing.find(mirror, job)
                 answer.id, answer.counts, position = found.id, views.counts(state, found, chosen), state.position
             answer.ended = answer.counts.keys() <= _ENDED

@@ -3,10 +3,11 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { linkHere } from "../routes.js";
-import { bar, badge, card, empty, facts, filter, flags, heading, meter, sum, switcher } from "../widgets.js";
+import { link, linkHere } from "../routes.js";
+import { bar, badge, card, empty, facts, filter, flags, heading, jobTable, meter, sum, switcher } from "../widgets.js";
 
 const MOST_TILES = 120;
+const JOBS_SHOWN = 10;
 const MOST_HOSTS = 20_000;
 const MEANINGS = {
   DISCONNECTED: "Its worker is not connected.",
@@ -54,8 +55,14 @@ export function hostsPage({ query }) {
         filter("name", "Name or group", name),
       ),
     ],
-    load: loadHosts,
-    view({ hosts, isCut }) {
+    async load() {
+      const [all, jobs] = await Promise.all([
+        loadHosts(),
+        query.host && get("jobs", { host: query.host, limit: JOBS_SHOWN }),
+      ]);
+      return { ...all, jobs, jobsOf: query.host };
+    },
+    view({ hosts, isCut, jobs, jobsOf }) {
       if (!hosts.length)
         return card(null, {}, empty("No hosts yet", "A host appears here when its worker joins.", "xce worker"));
       const fits = (host) =>
@@ -68,10 +75,14 @@ export function hostsPage({ query }) {
       return h(
         "div.columns",
         { class: !chosen && "single" },
-        card(
-          title,
-          { label: "Host map", aside: legend(shown) },
-          shown.length ? map(shown, chosen) : empty("No host matches", "Try another filter."),
+        h(
+          "div.stack",
+          card(
+            title,
+            { label: "Host map", aside: legend(shown) },
+            shown.length ? map(shown, chosen) : empty("No host matches", "Try another filter."),
+          ),
+          chosen && chosen.name === jobsOf && jobsCard(chosen, jobs),
         ),
         chosen && hostCard(chosen),
       );
@@ -134,6 +145,14 @@ function moveOnMap(event) {
   if (!step || event.altKey) return;
   event.preventDefault();
   tiles[tiles.indexOf(event.target) + step]?.focus();
+}
+
+function jobsCard({ name }, { items, next }) {
+  return card(
+    `Jobs on ${name}`,
+    { flush: true, aside: next && h("a", { href: link("jobs", { host: name }) }, "All of them") },
+    items.length ? jobTable(items, { brief: true }) : empty("None", "Nothing runs here now."),
+  );
 }
 
 function hostCard(host) {

@@ -174,9 +174,9 @@ function storyCard(job, { items, next }) {
 }
 
 function usageCard(job) {
-  const { cpus, cpu_seconds: cpu, peak_memory_bytes: peak, memory_bytes: memory, time_limit_seconds: limit } = job;
+  const { cpu_seconds: cpu, peak_memory_bytes: peak, memory_bytes: memory, time_limit_seconds: limit } = job;
   const ran = format.secondsBetween(job.started_at, job.finished_at);
-  const [busy, slots] = [cpu === null || !ran ? null : cpu / ran, cpus * Math.max(job.hosts.length, 1)];
+  const [busy, slots] = [cpu === null || !ran ? null : cpu / ran, job.total_cpus];
   const tone = (used, asked) => (asked && used > asked ? "EXIT" : asked && used > 0.9 * asked ? "PEND" : "RUN");
   const against = (used, asked, none) => [h("strong", used), asked === null ? ` · ${none}` : ` of ${asked}`];
   return ui.card(
@@ -209,6 +209,7 @@ function usageCard(job) {
 function detailsCard(job) {
   const among = (name) => h("a", { href: link("jobs", { [name]: job[name] }) }, job[name]);
   const isArray = ui.isWholeArray(job);
+  const labels = Object.entries(job.labels).map(([name, value]) => h("bdi", `${name}=${value}`));
   return ui.card(
     "Details",
     {},
@@ -216,6 +217,7 @@ function detailsCard(job) {
       User: among("user"),
       Queue: among("queue"),
       Project: job.project && h("bdi", job.project),
+      Labels: labels.length ? h("span.list", labels) : null,
       Priority: job.priority || null,
       Array: isArray ? job.array : null,
       "Each asks for": isArray ? request(job) : null,
@@ -235,7 +237,7 @@ function detailsCard(job) {
   );
 }
 
-function request({ cpus, gpus, memory_bytes: memory, time_limit_seconds: limit }) {
+function request({ total_cpus: cpus, gpus, memory_bytes: memory, time_limit_seconds: limit }) {
   return [
     format.count(cpus, "CPU"),
     gpus && format.count(gpus, "GPU"),

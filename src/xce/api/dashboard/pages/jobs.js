@@ -8,7 +8,7 @@ import { STATE_FILTERS, card, empty, filter, heading, jobTable, pager, switcher 
 const PAGE_SIZE = 50;
 
 export function jobsPage({ query, session }) {
-  const { state = "", name, user, queue, cursor } = query;
+  const { state = "", name, user, queue, host, cursor } = query;
   const pattern = name && (/[*?]/.test(name) ? name : `${name}*`);
   const isMine = () => user !== undefined && user === session()?.user;
   return {
@@ -21,6 +21,7 @@ export function jobsPage({ query, session }) {
         filter("name", "Name", name),
         filter("user", "User", user),
         filter("queue", "Queue", queue),
+        host && h("a.button", { href: linkHere({ host: null, cursor: null }), "aria-current": "true" }, `On ${host} ×`),
         h(
           "a.button",
           {
@@ -31,10 +32,10 @@ export function jobsPage({ query, session }) {
         ),
       ),
     ],
-    load: () => get("jobs", { collapse: true, limit: PAGE_SIZE, state, name: pattern, user, queue, cursor }),
+    load: () => get("jobs", { collapse: !host, limit: PAGE_SIZE, state, name: pattern, user, queue, host, cursor }),
     view({ items, next }) {
       const none =
-        state || name || user || queue || cursor
+        state || name || user || queue || host || cursor
           ? empty("No job matches", h("a", { href: link("jobs") }, "Clear the filters"))
           : empty("No jobs yet", "Submit one, and it appears here.", "xce submit --array 1-100 -- sleep 1");
       return [
