@@ -59,6 +59,14 @@ def test_labels_select_live_and_ended_jobs(api):
     api.post(f"/jobs/{live}/cancel")
 
 
+def test_a_control_that_would_not_do_what_it_says_is_refused(api):
+    job = api.submit(hold=True)
+    assert api.call("PATCH", f"/jobs/{job}", 400, json={"hold": False})["field"] == "hold"
+    api.call("PATCH", f"/jobs/{job}", 400, json={})
+    assert "takes no body" in api.post(f"/jobs/{job}/cancel", 400, json={"force": True})["error"]
+    assert api.post(f"/jobs/{job}/cancel", json={})["changed"] == 1
+
+
 def test_a_key_submits_once_even_when_its_requests_race(api):
     body, key, answers = {"command": ["true"], "name": "keyed", "hold": True}, {"Idempotency-Key": "k1"}, []
     threads = [
@@ -175,6 +183,9 @@ def test_hosts_queues_usage_shares_and_the_timeline(shared, api):
         ({"command": ["a\0b"]}, "command", "NUL"),
         ({"command": []}, "command", "give a program"),
         ({"output": "%J.out"}, "output", "no pattern %J"),
+        ({"items": ["a"], "output": "{}.out"}, "output", "use %a"),
+        ({"labels": {"a\n": "b"}}, "labels", "valid name"),
+        ({"script": "\ufeff\r\n"}, "script", "empty"),
         ({"retries": 1, "rerun": False}, "retries", "contradict"),
         ({"name": "n" * 2000}, "name", "1024"),
         ({"user": "ada"}, "user", "no such field"),

@@ -121,6 +121,7 @@ def test_a_job_gets_the_environment_folder_and_umask_of_the_call(idle, client, m
         (["true"], {"any_resource": {"vcs": 1}}, TypeError, "any_resource: give a list"),
         (["true"], {"requeue_on": [256]}, xce.BadInput, "requeue_on: must be at most 255"),
         (["true"], {"pre": ["true"]}, TypeError, "pre: give a line of shell"),
+        (["true"], {"items": ["a"], "output": "{}.out"}, xce.BadInput, "output: .* use %a"),
         (["true"], {"queue": "norml"}, xce.BadInput, "Did you mean 'normal'"),
         (["true"], {"after": 10**6}, xce.BadInput, "There is no job"),
     ],

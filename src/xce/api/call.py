@@ -102,6 +102,10 @@ async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
         raise Refusal(401, UNUSABLE)
     call.scope["user"], call.scope["auth"] = secret, token
     _refuse_unknown_parameters(call, handler)
+    # Or `requeue` with {"failed": true} would run everything again.
+    takes_none = call.method != "GET" and "data" not in handler.parsed_fn_signature.parameters
+    if takes_none and (await call.body()).strip() not in (b"", b"{}"):
+        raise Refusal(400, "This route takes no body. Give its options in the address, such as ?force=true.")
 
 
 def _secret(call: Call) -> str:

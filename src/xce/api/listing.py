@@ -151,7 +151,7 @@ async def _candidates(mirror: Mirror, query: Query, ids: range, batch: int) -> A
     """The live jobs merged with the ended ones."""
     jobs, falling, way = mirror.state.jobs, query.newest_first, ids.step
     if query.id is not None:
-        if query.id in ids:
+        if query.id in ids and query.id not in mirror.state.skipped_jobs:
             yield await recall(mirror, query.id)
         return
     if query.host is not None:

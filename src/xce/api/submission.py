@@ -14,7 +14,14 @@ from xce.model import limits
 from xce.model.conditions import Want
 from xce.model.errors import BadInput
 from xce.model.execution import Execution, Handling
-from xce.model.option_values import parse_factor, parse_gpus, parse_output_path, parse_time_span, parse_warning
+from xce.model.option_values import (
+    check_paths_of_items,
+    parse_factor,
+    parse_gpus,
+    parse_output_path,
+    parse_time_span,
+    parse_warning,
+)
 from xce.model.ranges import parse_array, parse_jobs
 from xce.model.resources import BUILT_IN, MEMORY, SLOTS
 from xce.model.tokens import Token
@@ -29,7 +36,6 @@ _AS_GIVEN = (
     "queue",
     "project",
     "priority",
-    "hold",
     "hosts",
     "select",
     "exclusive",
@@ -53,6 +59,7 @@ else:
 
 
 class JobOptions(_AsGiven, forbid_unknown_fields=True):
+    hold: bool | UnsetType = UNSET
     cpus: Annotated[int, Meta(ge=1, le=1 << 20)] | UnsetType = UNSET
     mem: Annotated[Short, Meta(description="Such as 4G.")] | UnsetType = UNSET
     gpus: Amount | Annotated[Short, Meta(description="Such as a100:2.")] | UnsetType = UNSET
@@ -97,6 +104,9 @@ def _read(body: Struct, into: dict[str, Any], field: str, convert: Callable[[Any
 
 def to_options(body: JobOptions, token: Token) -> Options:
     options: dict[str, Any] = {name: getattr(body, name) for name in _AS_GIVEN}
+    options["hold"] = body.hold is True
+    if any(name.endswith("\n") for name in options["labels"]):  # which the `$` of their pattern lets through
+        raise Refusal(400, f"labels: that is not a valid name: {limits.IDENTIFIER_RULE}.", "labels")
     resources = options["resources"] = {}
     read, need = partial(_read, body, options), partial(_read, body, resources)
     need("resources", _resources)
@@ -116,6 +126,10 @@ def to_options(body: JobOptions, token: Token) -> Options:
     read("output", lambda text: {"output": _output_path(text, token)})
     read("error", lambda text: {"error": _output_path(text, token)})
     read("env", lambda variables: {"environment": _environment(variables)})
+    try:
+        check_paths_of_items(options if body.items else {})
+    except BadInput as error:
+        raise Refusal(400, str(error), error.subject) from None
     options["after"] = ()
     for field, want in _WANTS.items():
         with about(field):
@@ -131,6 +145,8 @@ def to_options(body: JobOptions, token: Token) -> Options:
 def to_submit(body: Submission, token: Token, key: str) -> Submit:
     """There is no submitter's process to take after, so the job starts as cron would start it."""
     script = None if body.script is UNSET else body.script.removeprefix("\ufeff").replace("\r\n", "\n").encode()
+    if script is not None and not script.strip():
+        raise Refusal(400, "script: it is empty.", "script")
     if script is None and not (body.command[0] if body.command else body.items):
         raise Refusal(400, "command: give a program to run, or a script, or items that are shell commands.", "command")
     with about("command"):

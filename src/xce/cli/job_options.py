@@ -12,7 +12,7 @@ from xce.cli.values import parse_label, parse_named, parse_resource, parse_text
 from xce.client.folder import parse_folder
 from xce.model import limits
 from xce.model.errors import BadInput
-from xce.model.option_values import parse_factor, parse_gpus, parse_output_path
+from xce.model.option_values import check_paths_of_items, parse_factor, parse_gpus, parse_output_path
 from xce.model.ranges import Ref, parse_array, parse_jobs
 from xce.model.units import format_time, now_ms, parse_duration, parse_size, parse_time
 
@@ -215,10 +215,7 @@ def to_request(given: Given) -> dict[str, Any]:
     if "begin" in given and given["begin"] < now_ms() - 60_000:
         say(f"--begin is in the past ({format_time(given['begin'])}), so it does not keep the job back.")
     if "each_line" in given:
-        for name in ("output", "error", "cwd"):
-            if b"{}" in given.get(name, b""):
-                hint = "" if name == "cwd" else " For a file for each element, use %a."
-                raise BadInput(f"--{name}: {{}} stands for the line only in the command.{hint}")
+        check_paths_of_items(given, prefix="--")
         if any(b"{}" in assignment for assignment in options["environment"]):
             say("{} in --env is taken as it stands. An element finds its line in XCE_ITEM.")
         options["items"] = b"\0".join(read_items(given["each_line"]))

@@ -14,6 +14,7 @@ from xce.client.records import Job
 from xce.model import limits
 from xce.model.errors import BadInput, suggest
 from xce.model.option_values import (
+    check_paths_of_items,
     parse_factor,
     parse_gpus,
     parse_output_path,
@@ -140,6 +141,8 @@ def convert(options: Mapping[str, Any]) -> dict[str, Any]:
             found[group] = given.get(group, {}) | found[group]
         given["after"] += found.pop("after", [])
         given |= found
+    if "items" in given:
+        check_paths_of_items(given)
     return given
 
 

@@ -47,6 +47,14 @@ def parse_output_path(text: str) -> bytes:
     return path
 
 
+def check_paths_of_items(options: dict[str, bytes], prefix: str = "") -> None:
+    """Taken literally, `{}.out` would have every element write over the others' output."""
+    for name in ("output", "error", "cwd"):
+        if b"{}" in options.get(name, b""):
+            hint = "" if name == "cwd" else " For a file for each element, use %a."
+            raise BadInput(f"{prefix}{name}: {{}} stands for the line only in the command.{hint}", subject=name)
+
+
 def parse_signal(text: str) -> int:
     import signal as signals  # few commands pay for the import
 

@@ -53,6 +53,10 @@ async def _control(request: Call, job: str, action: Action, signal: int = 0) -> 
 
 @patch("/jobs/{job:str}", summary="Change a pending job's options, or a running job's time")
 async def modify_job(request: Call, job: JobName, data: JobOptions) -> shapes.Changed:
+    if data.hold is False:
+        raise Refusal(400, f"hold: to let a held job start, POST jobs/{job}/release.", "hold")
+    if data == JobOptions():
+        raise Refusal(400, "Give at least one option to change.")
     return _changed(job, await request.ask(requests.Modify(new_key(), (to_ref(job),), to_options(data, request.auth))))
 
 

@@ -25,7 +25,7 @@ from xce.store.history import Row
 JobName = Annotated[str, PathParameter(max_length=NAME_LENGTH, description="12, or 12_3 for an array's element.")]
 JobId = Annotated[int | None, QueryParameter(ge=1, le=AMOUNT, description="Only this job.")]
 States = Annotated[list[str] | None, QueryParameter(name="state", description=f"Any of {', '.join(JobState)}.")]
-Labels = Annotated[list[str] | None, QueryParameter(name="label", max_items=LABELS, description="NAME=GLOB.")]
+Labels = Annotated[list[str] | None, QueryParameter(max_items=LABELS, description="NAME=GLOB.")]
 
 _ENDED = {JobState.DONE, JobState.EXIT}
 
@@ -69,7 +69,7 @@ async def list_jobs(
     user: Word = None,
     queue: Word = None,
     name: Annotated[str | None, QueryParameter(min_length=1, max_length=NAME_LENGTH, description="A glob.")] = None,
-    labels: Labels = None,
+    label: Labels = None,
     id: JobId = None,
     host: Annotated[str | None, QueryParameter(max_length=NAME_LENGTH, description="That runs it now.")] = None,
     collapse: Annotated[bool, QueryParameter(description="One row for a whole array.")] = False,
@@ -79,7 +79,7 @@ async def list_jobs(
 ) -> shapes.Jobs:
     with about("state"):
         wanted = _states(states or JobState)
-    globs = dict(map(_label, labels or ()))
+    globs = dict(map(_label, label or ()))
     query = listing.Query(wanted, user, queue, name, id, host, collapse, order == "newest", globs)
     start = None if cursor is None else cast("listing.Place", tuple(_numbers(cursor, 2)))
     rows, following, (generation, event) = await listing.page(request.mirror, query, start, limit)
