@@ -49,7 +49,7 @@ def test_the_filter_edits_or_refuses_what_is_submitted_or_modified(cluster, site
 
     refused = cluster.xce("submit", "--cpus", 3, "--", "true", status=1)
     assert refused.stderr == "xce: The submit filter refused the job: ask for at most 2 CPUs\n"
-    edited = cluster.xce("submit", "--env", b"ODD=\xff", "--", "sh", "-c", "echo $SITE $ODD > got")
+    edited = cluster.xce("submit", "--env", b"ODD=\xff", "--pre", "true", "--", "sh", "-c", "echo $SITE $ODD > got")
     assert (edited.stdout, edited.stderr) == ("1\n", "xce: Without --time, it gets an hour.\n")
     row = cluster.job(1)
     assert (row["queue"], row["time_limit_seconds"], row["memory_bytes"]) == ("long", 3600, 1 << 30)
@@ -61,6 +61,7 @@ def test_the_filter_edits_or_refuses_what_is_submitted_or_modified(cluster, site
     assert "priority; the submit filter changed priority" in cluster.story(1)
     _, submitted, _, modified = map(json.loads, cluster.lines("seen"))
     assert (submitted["id"], submitted["user"], submitted["command"][:2]) == (None, row["user"], ["sh", "-c"])
+    assert (submitted["pre"], submitted["post"], modified["pre"]) == ("true", None, "true")
     assert (modified["id"], modified["resources"], modified["priority"]) == (1, {"licence": 2}, 99)
 
     cluster.start_worker()

@@ -11,6 +11,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, msgpack, structs
 from xce.controller.checks import Caller, Records, with_options
 from xce.model import limits
 from xce.model.errors import BadInput, XceError, suggest
+from xce.model.execution import Execution
 from xce.model.facts import Modified, Submitted
 from xce.model.job import all_elements
 from xce.model.placing import ANYWHERE
@@ -117,6 +118,7 @@ def _describe(
     """A job that was adopted after a restore has neither a command nor an environment."""
     command = msgpack.decode(packed_command, type=Command) if packed_command else Command()
     environment: dict[bytes, bytes] = msgpack.decode(packed_environment) if packed_environment else {}
+    execution = command.execution or Execution()
     return {
         "id": job,
         "user": spec.user,
@@ -139,6 +141,8 @@ def _describe(
         "cwd": _text(spec.cwd),
         "command": list(map(_text, command.argv)),
         "script": None if command.script is None else _text(command.script),
+        "pre": _text(execution.pre) or None,
+        "post": _text(execution.post) or None,
         "environment": {_text(name): _text(value) for name, value in environment.items()},
     }
 
