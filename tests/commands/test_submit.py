@@ -105,7 +105,12 @@ def test_what_a_script_seems_to_say_but_does_not_gets_a_warning(idle):
         "#XCE --hold --env A=$HOME/a --env 'B=$meant' --name '\N{EN DASH}a' # $no\n"
         "#!/bin/bash\n#XCE: --cpus 2\n#SBATCH -c 2\n#SBATCH -t 5\n##XCE --cpus 2\ntrue\n#BSUB -n 2\n"
     )
-    causes = ("job:1: $HOME is taken as it", "job:2: #! counts only", "job:3: this is only a", "job:4: #SBATCH lines")
+    causes = (
+        "job:1: $HOME is taken as it",
+        "job:2: #! counts only",
+        "job:3: this is only a",
+        "job:4: #SBATCH lines have no effect here. `sbatch` reads them",
+    )
     for cause, line in zip(causes, idle.xce("submit", "job").stderr.splitlines(), strict=True):
         assert cause in line
 

@@ -72,12 +72,13 @@ def test_a_wrong_option_is_named(line, cause):
 
 @pytest.mark.parametrize(("start", "end"), [(b"", b"\n"), (b"\xef\xbb\xbf", b"\r\n"), (b"", b"\r")])
 def test_directives_count_up_to_the_first_command_however_the_file_was_saved(tmp_path, start, end):
-    lines = [b"#!/bin/sh", b"#X-J 'a b' # why", b"", b"#X -u me -n 2", b"#XY -k x", b"true", b"#X -n 3", b""]
+    lines = [b"#!/bin/sh", b"#X-J 'a b' # why", b"  #X -n 9", b"#X -u me -n 2", b"#XY -k x", b"true", b"#X -n 3", b""]
     (tmp_path / "job").write_bytes(start + end.join(lines))
     script, warnings = read_script(str(tmp_path / "job")), []
     assert script == b"\n".join(lines)
     assert pairs(read_directives(script, "job", "#X", TABLE, warnings.append)) == [("--job-name", "a b"), ("-n", "2")]
     assert warnings == [
+        "job:3: this #X line is indented, so it has no effect.",
         "job:4: -u is ignored: no mail is sent.",
         "job:7: this #X line comes after the first command, so it has no effect.",
     ]

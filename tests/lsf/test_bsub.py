@@ -211,3 +211,11 @@ def test_the_first_bsub_starts_a_personal_cluster_and_passes_on_exported_functio
     result = lsf.bsub("-K", "-N", "-o", "out", input="#!/bin/bash\nhi\n", env={"BASH_FUNC_hi%%": "() { echo hi; }"})
     assert "Started a personal cluster" in result.stderr
     assert lsf.read("out") == "hi\n"
+
+
+def test_a_files_name_or_another_language_is_not_given_to_the_shell(lsf):
+    lsf.write("run (1); touch oops", '#!/bin/sh\n#SBATCH -t 5\necho "$0" "$1"\n', 0o755)
+    result = lsf.bsub("-I", "./run (1); touch oops", "$LSB_JOBINDEX")
+    assert result.stdout.splitlines()[1:] == ["./run (1); touch oops 0"]
+    assert ":2: #SBATCH lines have no effect here. `sbatch` reads them" in result.stderr
+    assert "has no #! line" in lsf.bsub(lsf.write("train.py", "import os\n"), status=255).stderr

@@ -12,6 +12,11 @@ from xce.model.errors import BadInput
 
 # A long dash that starts a word, or a curly quote that starts a word or a value.
 _TYPOGRAPHIC = r"([\u2010-\u2015\u2212])[-a-z]|(?:[\w=-]*=)?([\u2018-\u201f])"
+_INSTEAD = {
+    "#XCE": "`xce submit` reads them.",
+    "#BSUB": "`bsub` reads them; see `xce compat --help`.",
+    "#SBATCH": "`sbatch` reads them; see `xce compat --help`.",
+}
 
 
 def read_text(path: str, limit: int) -> bytes:
@@ -58,7 +63,11 @@ def read_script(path: str, *, before_divider: bool) -> bytes:
         raise BadInput(f"{path} is not a text script. To run a program, put -- before it.")
     if not script.strip():
         raise BadInput(f"{path} is empty.")
-    script = unix_line_ends(script)
+    return ready_to_run(unix_line_ends(script), path)
+
+
+def ready_to_run(script: bytes, path: str) -> bytes:
+    """A #! line counts even after blank lines, which a here-document often has."""
     if script.lstrip().startswith(b"#!"):
         return script.lstrip()
     if path.lower().endswith((".py", ".r", ".pl", ".rb", ".jl", ".js", ".tcl")):
@@ -68,14 +77,14 @@ def read_script(path: str, *, before_divider: bool) -> bytes:
 
 def directives(script: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
     """The place and the words of each #XCE line before the first command."""
-    in_header, foreign = True, set()
+    in_header = True
     for number, raw in enumerate(script.split(b"\n"), 1):
         line, place = os.fsdecode(raw).strip(), f"{path}:{number}"
         in_header = in_header and (not line or line.startswith("#"))
         if found := re.match(r"#XCE(?=[\s-]|$)(.*)", line):
             if not in_header:
                 say(f"{place}: this #XCE line comes after the first command, so it has no effect.")
-                return
+                break
             yield place, directive_words(found[1], place, "#XCE", say)
         elif not in_header:
             continue
@@ -83,9 +92,18 @@ def directives(script: bytes, path: str) -> Iterator[tuple[str, list[str]]]:
             say(f"{place}: this is only a comment; a directive starts with exactly #XCE.")
         elif re.match(r"#! ?/", line) and not script.startswith(b"#!"):
             say(f"{place}: #! counts only on the first line, so this script runs under /bin/sh.")
-        elif (found := re.match(r"#(SBATCH|BSUB|PBS)\b", line)) and found[0] not in foreign:
-            foreign.add(found[0])
-            say(f"{place}: {found[0]} lines have no effect here. `xce submit` reads only #XCE lines.")
+    warn_of_other_directives(script, path, "#XCE", say)
+
+
+def warn_of_other_directives(script: bytes, path: str, own: str, warn: Callable[[str], None]) -> None:
+    """Once for each kind that is not `own`, and stands before the first command."""
+    seen = {own}
+    for number, line in enumerate(map(bytes.strip, script.split(b"\n")), 1):
+        if line and not line.startswith(b"#"):
+            return
+        if (found := re.match(rb"#(XCE|BSUB|SBATCH|PBS)\b", line)) and (marker := found[0].decode()) not in seen:
+            seen.add(marker)
+            warn(f"{path}:{number}: {marker} lines have no effect here. {_INSTEAD.get(marker, f'Use {own} lines.')}")
 
 
 def directive_words(text: str, place: str, marker: str, warn: Callable[[str], None]) -> list[str]:

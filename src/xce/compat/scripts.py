@@ -26,6 +26,8 @@ def read_directives(script: bytes, path: str, marker: str, table: Table, warn: W
             if more.operands:
                 raise BadUsage(f"{place}: '{more.operands[0]}' is neither an option nor an option's value")
             given.uses += more.uses
+        elif in_header and (found := directive.match(line.lstrip())):
+            warn(f"{place}: this {found[1]} line is indented, so it has no effect.")
         elif line.strip() and not line.lstrip().startswith("#"):
             in_header = False
     return given

@@ -2,9 +2,11 @@
 
 import os
 import re
+import shlex
 import sys
 from typing import NamedTuple
 
+from xce.cli.job_files import ready_to_run
 from xce.cli.values import parse_text
 from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.values import shell_line
@@ -28,7 +30,7 @@ class Command(NamedTuple):
 def from_input() -> Command:
     if sys.stdin is not None and sys.stdin.isatty():
         print("bsub> Type the job's commands, and then Ctrl-D.", file=sys.stderr)
-    script = _from_its_start(read_script("-"))
+    script = ready_to_run(read_script("-"), "stdin")
     if b"\0" in script[:80]:
         raise BadInput("Standard input is not a text script. To run a program, name it after the options.")
     lines = [line.strip() for line in script.split(b"\n") if line.strip() and not line.lstrip().startswith(b"#")]
@@ -39,14 +41,15 @@ def from_input() -> Command:
 
 def from_words(words: list[str], folder: bytes) -> Command:
     """A script is copied if it has directives or could not be run as it is. Any other keeps its own path as $0."""
-    line = shell_line(words)
+    path = os.path.join(os.fsdecode(folder), words[0])
+    # The first word may be a whole line for the shell, but a file's name is not one.
+    line = shell_line([shlex.quote(words[0]), *words[1:]] if os.path.isfile(path) else words)
     if not line.strip():
         raise Rejected("No command is specified.")
     command = Command(_name(line), [b"/bin/sh", b"-c", os.fsencode(line)])
-    path = os.path.join(os.fsdecode(folder), words[0])
     if not _is_script(path) or ("/" not in words[0] and _is_on_path(words[0], path)):
         return command
-    script = _from_its_start(read_script(path))
+    script = ready_to_run(read_script(path), words[0])
     if not script.strip():
         raise Rejected(f"{words[0]} is empty. No command is specified.")
     with open(path, "rb") as file:
@@ -84,11 +87,6 @@ def _is_on_path(name: str, path: str) -> bool:
     from shutil import which  # only a bare name that is also a file here pays for the import
 
     return (found := which(name)) is not None and not os.path.samefile(found, path)
-
-
-def _from_its_start(script: bytes) -> bytes:
-    """A #! line counts even after blank lines, which a here-document often has."""
-    return script.lstrip() if script.lstrip().startswith(b"#!") else script
 
 
 def _name(text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from xce.cli.job_files import warn_of_other_directives
 from xce.cli.submitter import connect_or_start, own_environment, own_settings
 from xce.cli.values import parse_text
 from xce.client.folder import here
@@ -123,6 +124,7 @@ def _with_directives(given: Given) -> tuple[Given, commands.Command]:
     folder = given.get("-cwd", job_options.parse_folder) or here()
     command = commands.from_words(given.operands, folder) if given.operands else commands.from_input()
     below = read_directives(command.header, command.path, commands.DIRECTIVE, BSUB, given.warn)
+    warn_of_other_directives(command.header, command.path, "#BSUB", given.warn)
     if "-R" in given:  # as in LSF, they are merged only with others from the same place
         below.uses = [use for use in below.uses if use.key != "-R"]
     return given.over(below), command
