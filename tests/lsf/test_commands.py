@@ -212,3 +212,10 @@ def test_a_job_whose_host_is_out_of_contact_stays_run_and_is_rerun_only_if_it_as
     assert lsf.bhosts("-noheader").stdout.split()[:2] == ["w1", "unavail"]
     cluster.xce("host", "forget", "w1")
     assert lsf.fields("stat", *jobs) == ["EXIT", "PEND"]
+
+
+def test_an_empty_id_does_not_choose_some_other_job(lsf):
+    job = lsf.submit("-H", "true")
+    assert "Illegal job ID" in lsf.bkill("-q", "normal", "", status=255).stderr
+    assert lsf.bjobs("", status=255).stdout == ""
+    assert lsf.fields("stat", job) == ["PSUSP"]

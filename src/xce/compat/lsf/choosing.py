@@ -43,7 +43,9 @@ def own_name() -> str:
 
 def parse_ids(words: Sequence[str]) -> list[Ref]:
     refs: list[Ref] = []
-    for word in (word for text in words for word in text.split()):
+    for word in (word for text in words for word in text.split() or [""]):
+        if not word:  # most likely a shell variable that was not set; without it, other jobs would be chosen
+            raise Rejected("An empty argument: Illegal job ID.")
         try:
             refs += [ref for ref in parse_jobs(word) if ref not in refs[-1:]]
         except BadInput:
