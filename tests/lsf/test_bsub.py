@@ -219,3 +219,10 @@ def test_a_files_name_or_another_language_is_not_given_to_the_shell(lsf):
     assert result.stdout.splitlines()[1:] == ["./run (1); touch oops 0"]
     assert ":2: #SBATCH lines have no effect here. `sbatch` reads them" in result.stderr
     assert "has no #! line" in lsf.bsub(lsf.write("train.py", "import os\n"), status=255).stderr
+
+
+def test_a_job_knows_a_folder_that_is_not_utf8_and_keeps_the_way_to_its_cluster(lsf):
+    lsf.cluster.work = lsf.cluster.work / os.fsdecode(b"caf\xe9 {job}")
+    lsf.cluster.work.mkdir()
+    line = 'test "$LS_SUBCWD" = "$(pwd)" && test "$XDG_STATE_HOME,$OTHER" = /state,'
+    lsf.bsub("-K", "-env", "none", line, env={"XDG_STATE_HOME": "/state", "OTHER": "1"})

@@ -14,7 +14,7 @@ _OF_THE_JOB = (
 )
 FILES = ("slot_file", "scratch_file")  # made only for a job that names them, and removed with it
 _OF_THE_HOST = ("host", "host_index", "host_slots", "host_memory_mb", "gpu_count", "gpu_ids", *FILES)
-_KNOWN = "|".join((*_OF_THE_JOB, *_OF_THE_HOST, "task_counts:[1-9][0-9]{0,8}:[0-9]{1,9}"))
+_KNOWN = "|".join((*_OF_THE_JOB, *_OF_THE_HOST, "task_counts:[1-9][0-9]{0,8}:[0-9]{1,9}", "byte:[89a-f][0-9a-f]"))
 _PLACEHOLDER = re.compile(r"\{\{|\{([^{}]*)\}")
 
 
@@ -25,8 +25,8 @@ def inherited_names(environment: Mapping[str, str]) -> list[str]:
 
 
 def literal(text: str) -> str:
-    """A template that gives this text."""
-    return text.replace("{", "{{")
+    """A template that gives this text. Bytes that are not UTF-8, as in a folder's name, are spelt out for JSON."""
+    return re.sub("[\udc80-\udcff]", lambda match: f"{{byte:{ord(match[0]) & 0xFF:x}}}", text.replace("{", "{{"))
 
 
 def unknown_placeholder(template: str) -> str | None:
@@ -36,7 +36,11 @@ def unknown_placeholder(template: str) -> str | None:
 
 def fill(template: str, value_of: Callable[[str], object]) -> str | None:
     """None if one of its placeholders has no value."""
-    values = {name: value_of(name) for name in _PLACEHOLDER.findall(template) if name}
+    values = {
+        name: chr(0xDC00 + int(name[5:], 16)) if name.startswith("byte:") else value_of(name)
+        for name in _PLACEHOLDER.findall(template)
+        if name
+    }
     if None in values.values():
         return None
     return _PLACEHOLDER.sub(lambda match: str(values[match[1]]) if match[1] else "{", template)

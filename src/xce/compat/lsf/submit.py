@@ -10,7 +10,7 @@ from xce.cli.job_files import warn_of_other_directives
 from xce.cli.submitter import connect_or_start, own_environment, own_settings
 from xce.cli.values import parse_text
 from xce.client.folder import here
-from xce.compat.dialect import commands_folder, interpreter_folder
+from xce.compat.environment import bare_environment
 from xce.compat.lsf import commands, job_options, settings, values
 from xce.compat.lsf.job_options import Options
 from xce.compat.main import complain
@@ -173,17 +173,15 @@ def _defaults(given: Given) -> Options:
 def _environment(given: Given) -> list[bytes]:
     if "-env" not in given:
         return own_environment()
-    # With whatever is left out, the job must still find blaunch and the cluster.
-    path = os.pathsep.join((commands_folder("lsf"), "/usr/local/bin:/usr/bin:/bin", interpreter_folder()))
-    kept = values.parse_environment(["HOME,USER,LOGNAME,XCE_HOME,LSF_ENVDIR,LSF_CONFDIR"], own := own_environment())
-    chosen = values.parse_environment(given.every("-env", str), own)
-    return [b"PATH=" + os.fsencode(path), *kept, *chosen]
+    own = own_environment()
+    kept = bare_environment("lsf", own, b"LSF_ENVDIR=", b"LSF_CONFDIR=")
+    return kept + values.parse_environment(given.every("-env", str), own)
 
 
 def _execution(given: Given, host: str, *, is_array: bool, interactive: bool) -> dict[str, Any]:
     index = "[{index}]" * is_array
     variables = _VARIABLES | {"LSB_JOBNAME": "{name}" + index, "LSB_BATCH_JID": "{job}" + index}
-    variables |= {"LS_SUBCWD": literal(here().decode(errors="replace")), "LSB_SUB_HOST": literal(host)}
+    variables |= {"LS_SUBCWD": literal(os.fsdecode(here())), "LSB_SUB_HOST": literal(host)}
     if interactive:
         variables["LSB_INTERACTIVE"] = "Y"
     output, error = given.last("-o", "-oo"), given.last("-e", "-eo")

@@ -86,7 +86,7 @@ def _filled(wanted: dict[str, str], setting: Setting) -> dict[bytes, bytes]:
     variables = {_LISTING: " ".join(wanted).encode()}
     for name, template in wanted.items():
         text = templates.fill(template, setting.value_of)
-        if text is not None and len(name) + len(value := text.encode()) < limits.STRING_BYTES:
+        if text is not None and len(name) + len(value := text.encode(errors="surrogateescape")) < limits.STRING_BYTES:
             variables[name.encode()] = value
     return variables
 
