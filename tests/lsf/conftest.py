@@ -1,3 +1,5 @@
+import getpass
+
 import pytest
 
 from tests.compat.tools import turn_on
@@ -10,9 +12,10 @@ queues:
   normal: {default: true}
   other: {priority: 10}
   short: {priority: 20, maximums: {time: 10m, cpus: 1, mem: 1G}}
+reservations: {tapeout: {start: 2099-01-01, end: 2099-01-02, hosts: [h2], users: [ME]}}
 hosts:
   h2: {variables: {bigmem: "yes"}}
-"""
+""".replace("ME", getpass.getuser())
 
 
 @pytest.fixture(scope="module")

@@ -79,6 +79,7 @@ def test_a_command_is_run_by_a_shell_and_each_element_gets_its_own_report(lsf):
         (("-R", "rusage[what=1]"), "Error in rusage section"),
         (("-R", "span[hosts=1] span[ptile=1]"), "duplicate section"),
         (("-R", "select[what]"), "Error in select section."),
+        (("-U", "tapout"), "Did you mean 'tapeout'?"),
         (("-m", "h3"), "h3: Bad host name"),
         (("-w", "done(99999)"), "99999: No matching job found."),
         (("-w", "done(1"), "Dependency condition syntax error."),
@@ -226,3 +227,12 @@ def test_a_job_knows_a_folder_that_is_not_utf8_and_keeps_the_way_to_its_cluster(
     lsf.cluster.work.mkdir()
     line = 'test "$LS_SUBCWD" = "$(pwd)" && test "$XDG_STATE_HOME,$OTHER" = /state,'
     lsf.bsub("-K", "-env", "none", line, env={"XDG_STATE_HOME": "/state", "OTHER": "1"})
+
+
+def test_a_reservation_binds_a_profile_is_kept_and_a_negation_is_warned_of(lsf):
+    plain = lsf.submit("-H", "true")
+    result = lsf.bsub("-U", "tapeout", "-app", "vcs", "-w", f"ended({plain}) && !done({plain})", "true")
+    assert "-app is only kept" in result.stderr
+    assert "! waits for a verdict" in result.stderr
+    assert lsf.fields("application", "-app", "vcs") == ["vcs"]
+    assert "Specified Hosts <h2>" in lsf.bjobs("-l", "-app", "vcs").stdout

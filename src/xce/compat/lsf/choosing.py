@@ -25,8 +25,9 @@ FILTERS = (
     works("-P", "PROJECT", "of this project"),
     works("-g", "/GROUP", "in this job group"),
     works("-G", "GROUP", "submitted for this user group"),
+    works("-app", "PROFILE", "submitted with this `-app`"),
 )
-_LABELS = {"-g": "group", "-G": "user_group"}
+_LABELS = {"-g": "group", "-G": "user_group", "-app": "app"}
 
 
 def lately() -> int:

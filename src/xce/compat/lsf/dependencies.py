@@ -34,6 +34,10 @@ def parse_dependency(text: str, *, last_only: bool = False) -> Expression:
         raise Rejected(f"{error}\n{text[:200]}: Dependency condition syntax error.") from None
 
 
+def negates(expression: Expression) -> bool:
+    return expression["is"] == "not" or (expression["is"] in ("all", "any") and any(map(negates, expression["of"])))
+
+
 class _Dependency(Logic[Expression]):
     def __init__(self, text: str, last_only: bool) -> None:
         super().__init__(text)

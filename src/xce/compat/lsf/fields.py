@@ -160,6 +160,7 @@ FIELDS: dict[str, tuple[int, Callable[[Row], str]]] = {
     "job_name": (10, job_name),
     "job_description": (17, _label("comment")),
     "job_group": (10, _label("group")),
+    "application": (13, _label("app")),
     "job_priority": (12, _plain("priority")),
     "proj_name": (11, lambda row: row["project"] or NO_PROJECT),
     "dependency": (15, _plain("dependency_text")),
@@ -198,9 +199,7 @@ FIELDS: dict[str, tuple[int, Callable[[Row], str]]] = {
     "error_file": (10, lambda row: row["error"] or "" if row["error"] != row["output"] else ""),
 }
 # LSF has these, and XCE keeps nothing for them.
-FIELDS |= dict.fromkeys(
-    ("mem", "avg_mem", "swap", "swaplimit", "pids", "application", "service_class"), (10, lambda _: "")
-)
+FIELDS |= dict.fromkeys(("mem", "avg_mem", "swap", "swaplimit", "pids", "service_class"), (10, lambda _: ""))
 ALIASES = {
     "id": "jobid",
     "name": "job_name",

@@ -11,7 +11,7 @@ from xce.client.connection import Connection
 from xce.client.folder import here
 from xce.compat.lsf import settings, values
 from xce.compat.lsf.requirements import Requirement
-from xce.compat.options import Given, ignored, works
+from xce.compat.options import Given, Warn, ignored, works
 from xce.model import limits
 from xce.model.errors import BadInput
 from xce.model.units import now_ms
@@ -30,6 +30,7 @@ SHARED = (
     works("-P", "PROJECT", "its project"),
     works("-g", "/GROUP", "a label to select jobs by; it carries no limit or share"),
     works("-G", "GROUP", "a label to select jobs by; it carries no limit or share"),
+    works("-app", "PROFILE", "a label for a submit filter to act on; XCE has no profiles itself, and warns of that"),
     works("-sp", "N", "its priority in its queue; the default is 0"),
     works("-n", "LEAST[,MOST]", "slots, on one host if one has room"),
     works("-nnodes", "N", "hosts, which share `-n` evenly; without `-n`, one slot on each"),
@@ -64,13 +65,11 @@ SHARED = (
     ignored("-T", "N", _NOT_ENFORCED),
     ignored("-eptl", "[H:]M", _NOT_ENFORCED),
     ignored("-ptl", "[H:]M", _NOT_ENFORCED),
-    ignored("-app", "PROFILE", "there are no application profiles"),
     ignored("-sla", "CLASS", "there are no service classes"),
     ignored("-Lp", "PROJECT", "there are no licence projects"),
-    ignored("-U", "RESERVATION", "a reservation's users get its hosts without asking"),
     ignored("-mig", "MINUTES", "jobs are not migrated"),
 )
-_LABELS = {"-Jd": "comment", "-g": "group", "-G": "user_group"}
+_LABELS = {"-Jd": "comment", "-g": "group", "-G": "user_group", "-app": "app"}
 
 
 def host_names(connect: Callable[[], Connection]) -> Callable[[str], bool]:
@@ -96,13 +95,15 @@ def plain_options(given: Given) -> Options:
         "-We": ("estimate", lambda text: values.parse_minutes(text) or None),
         "-b": ("begin", moment),
         "-t": ("deadline", moment),
-        "-w": ("depends", parse_depends),
+        "-w": ("depends", partial(parse_depends, warn=given.warn)),
         "-Q": ("requeue_on", values.parse_exit_codes),
         "-cwd": ("cwd", parse_folder),
     }
     options: Options = {name: given.get(key, read) for key, (name, read) in readers.items() if key in given}
     if labels := {name: given.get(key, parse_text) for key, name in _LABELS.items() if key in given}:
         options["labels"] = labels
+    if "-app" in given:
+        given.warn("-app is only kept with the job, for a submit filter: there are no application profiles.")
     if queues := given.get("-q", parse_queues):
         options |= {"queues": queues} if queues[1:] else {"queue": queues[0]}
     if "-w" in given or "-ti" in given:
@@ -112,10 +113,13 @@ def plain_options(given: Given) -> Options:
     return options
 
 
-def parse_depends(text: str) -> dict[str, Any]:
-    from xce.compat.lsf.dependencies import parse_dependency  # most jobs do not pay for the import
+def parse_depends(text: str, warn: Warn) -> dict[str, Any]:
+    from xce.compat.lsf.dependencies import negates, parse_dependency  # most jobs do not pay for the import
 
-    return parse_dependency(text, last_only=settings.setting("JOB_DEP_LAST_SUB") == "1")
+    depends = parse_dependency(text, last_only=settings.setting("JOB_DEP_LAST_SUB") == "1")
+    if negates(depends):
+        warn("-w: unlike in LSF, ! waits for a verdict: !done(a) holds once a has failed, and not while it runs.")
+    return depends
 
 
 def parse_project(text: str) -> str:

@@ -32,7 +32,6 @@ BJOBS = Table(
     ignored("-X", "", "host groups are never condensed"),
     ignored("-hms", "", "times are in seconds"),
     refused("-sum", "", "`bqueues` has the totals"),
-    refused("-app", "PROFILE", "there are no application profiles"),
     refused("-sla", "CLASS", "there are no service classes"),
     refused("-x", "", "there are no job exceptions"),
 )

@@ -40,7 +40,7 @@ BMOD = Table(
     "Change a pending job, or a running one's `-W`. An array is changed as a whole, and `-J %N` is its cap.",
     *job_options.SHARED,
     *(works(name, "", "puts back the default") for name in _CLEARED),
-    *(refused(name, "VALUE", _FIXED) for name in ("-oo", "-eo", "-i", "-E", "-Ep", "-env", "-Z")),
+    *(refused(name, "VALUE", _FIXED) for name in ("-oo", "-eo", "-i", "-E", "-Ep", "-env", "-U", "-Z")),
     *(refused(name, "", "give the new value") for name in ("-Jn", "-qn", "-on", "-en", "-cwdn", "-gpun")),
 )
 BSWITCH = Table("[OPTIONS] QUEUE [JOB... | 0]", "Move pending jobs to another queue.", *FILTERS)

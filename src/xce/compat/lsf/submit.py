@@ -27,6 +27,7 @@ BSUB = Table(
     "[OPTIONS] [COMMAND [ARG...]]",
     "Queue a job. Without a command, the script is read from standard input.",
     *job_options.SHARED,
+    works("-U", "RESERVATION", "only on the reservation's hosts, unless `-m` names others"),
     works("-oo", "FILE", "as `-o` and `-e`, but the file is replaced"),
     works("-eo", "FILE", "as `-o` and `-e`, but the file is replaced"),
     works("-outdir", "FOLDER", "where those files go if their paths are relative"),
@@ -101,6 +102,10 @@ def bsub(given: Given) -> int:
     try:
         given, command = _with_directives(given)
         request = _request(given, command, job_options.host_names(connect))
+        if "-U" in given:
+            from xce.compat.reservations import reserved_hosts  # few jobs pay for the import
+
+            request["options"].setdefault("on_hosts", reserved_hosts(connect(), given.text("-U")))
         attendant = None
         if console := given.last("-I", "-Is"):
             from xce.compat.lsf.waiting import attendant_for  # a batch job does not pay for the import

@@ -59,7 +59,7 @@ def bwait(given: Given) -> int:
     if "-w" not in given or given.operands:
         raise Rejected("bwait: give a wait condition with -w, in quotes.")
     text, limit = given.text("-w"), given.get("-t", parse_minutes)
-    depends, connection = parse_depends(text), Connection(Home.find())
+    depends, connection = parse_depends(text, given.warn), Connection(Home.find())
     deadline = time.monotonic() + (limit / 1000 if limit else math.inf)
     while True:
         left = max(deadline - time.monotonic(), 0)
