@@ -219,3 +219,16 @@ def test_an_empty_id_does_not_choose_some_other_job(lsf):
     assert "Illegal job ID" in lsf.bkill("-q", "normal", "", status=255).stderr
     assert lsf.bjobs("", status=255).stdout == ""
     assert lsf.fields("stat", job) == ["PSUSP"]
+
+
+def test_history_is_chosen_by_period(lsf):
+    ran, killed = lsf.submit("-K", "-J", "dated", "true"), lsf.submit("-H", "-J", "dated", "true")
+    lsf.bkill(killed)
+
+    def listed(*options):
+        return [int(line.split()[0]) for line in lsf.bhist("-J", "dated", *options).stdout.splitlines()[2:]]
+
+    assert listed("-C", ".-1,") == [ran, killed]
+    assert listed("-a", "-D", ".-1,") == [ran]
+    assert re.search(r"done jobs: +1 .* exited jobs: +1\n", lsf.bacct("-J", "dated", "-S", "2020/1/1,").stdout)
+    assert "No matching job found" in lsf.bacct("-J", "dated", "-C", ",.-1", status=255).stderr

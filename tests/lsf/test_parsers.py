@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from xce.compat.lsf import fields, job_options, values
 from xce.compat.lsf.commands import DIRECTIVE
 from xce.compat.lsf.dependencies import parse_dependency
+from xce.compat.lsf.periods import parse_period
 from xce.compat.lsf.requirements import Requirement
 from xce.compat.lsf.submit import BSUB
 from xce.compat.lsf.tables import parse_format
@@ -207,6 +208,7 @@ noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=12).map
     [
         values.parse_minutes,
         partial(values.parse_moment, now=NOW),
+        partial(parse_period, now=datetime(2030, 3, 10)),
         values.parse_job_name,
         parse_dependency,
         lambda text: requirement(text, warn=len),
@@ -239,3 +241,29 @@ def test_deep_nesting_is_refused(deep):
     for parse in (parse_dependency, requirement):
         with pytest.raises(BadInput, match="nested"):
             parse(deep)
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "end"),
+    [
+        ("1,8", "2030-05-01", "2030-05-09"),
+        ("/6", "2030-05-06", "2030-05-07"),
+        ("2/", "2030-02-01", "2030-03-01"),
+        ("/12:", "2030-05-09 12:00", "2030-05-09 13:00"),
+        ("2/1,", "2030-02-01", None),
+        (",2/10:", None, "2030-05-02 11:00"),
+        ("2029/12/31,2030/5/1/18:30", "2029-12-31", "2030-05-01 18:31"),
+        (".-9,.", "2030-04-30 17:06", "2030-05-09 17:06"),
+    ],
+)
+def test_a_period_includes_the_whole_of_its_last_part(text, start, end):
+    assert parse_period(text, datetime(2030, 5, 9, 17, 6)) == (
+        datetime.fromisoformat(start) if start else datetime.min,
+        datetime.fromisoformat(end) if end else datetime.max,
+    )
+
+
+@pytest.mark.parametrize("text", ["", "8,1", "2/30", "/25:", "1,2,3", "2030-05-01", "9999/12/31"])
+def test_what_is_not_a_period_is_refused(text):
+    with pytest.raises(BadInput, match=f"'{text}'"):
+        parse_period(text, datetime(2030, 5, 9))

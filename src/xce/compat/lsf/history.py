@@ -1,6 +1,8 @@
 """`bhist` and `bacct`."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import partial
 from statistics import fmean
 
 from xce.cli.values import parse_whole
@@ -9,6 +11,7 @@ from xce.client.jobs import ACTIVE, ENDED, Ref, Row
 from xce.compat.lsf import details, fields
 from xce.compat.lsf.choosing import FILTERS, Choice
 from xce.compat.lsf.errors import FAILED
+from xce.compat.lsf.periods import parse_period
 from xce.compat.lsf.tables import aligned, print_lines
 from xce.compat.main import complain
 from xce.compat.options import Given, Table, refused, works
@@ -16,7 +19,9 @@ from xce.model.ranges import format_ref
 from xce.model.units import now_ms
 
 _PERIODS = (
-    *(refused(name, "FROM,TO", "`xce usage` reports on a period") for name in ("-C", "-D", "-S")),
+    works("-C", "FROM,TO", "that ended in this period, such as `2030/1/31,2030/2/7/18:30`, or `.-7,` for 7 days"),
+    works("-D", "FROM,TO", "that started in it"),
+    works("-S", "FROM,TO", "that were submitted in it"),
     refused("-f", "FILE", "there are no LSF log files"),
 )
 
@@ -49,15 +54,17 @@ BACCT = Table(
 _STATES = {"-d": ENDED, "-e": ("EXIT",), "-p": ("PEND", "HELD"), "-r": ("RUN", "UNKNOWN"), "-s": ("SUSP", "HELD")}
 _SPENT = "PEND", "PSUSP", "RUN", "USUSP", "SSUSP", "UNKWN", "TOTAL"
 _DAY_MS = 86_400_000
+_MOMENTS = {"-C": "finished_at", "-D": "started_at", "-S": "submitted_at"}
 
 
 def bhist(given: Given) -> int:
     choice, days = Choice(given), given.get("-n", lambda text: parse_whole(text, 0, 100_000))
     states = [] if "-a" in given else [state for flag in _STATES if flag in given for state in _STATES[flag]]
     if not (states or choice.named or "-a" in given):
-        states = list(ACTIVE)
+        states = list(ENDED if "-C" in given else ACTIVE)
     missing: list[Ref] = []
-    found = choice.rows(states, 0 if days == 0 else max(now_ms() - (days or 1) * _DAY_MS, 0), missing)
+    unbounded = days == 0 or (days is None and given.last(*_MOMENTS))
+    found = _in_periods(given, choice, states, 0 if unbounded else max(now_ms() - (days or 1) * _DAY_MS, 0), missing)
     if "-l" in given:
         lines = [line for row in found for line in (details.RULE, *_life(choice.connection, row))][1:]
     elif lines := [_summary(row, wide="-w" in given) for row in found]:
@@ -65,6 +72,18 @@ def bhist(given: Given) -> int:
         lines = ["Summary of time in seconds spent in various states:", header, *lines]
     print_lines(lines)
     return _complain_of(missing, bool(lines))
+
+
+def _in_periods(given: Given, choice: Choice, states: Sequence[str], since: int, missing: list[Ref]) -> Iterator[Row]:
+    read = partial(parse_period, now=datetime.now())
+    periods = {field: period for key, field in _MOMENTS.items() if (period := given.get(key, read))}
+    starts = (round(start.timestamp() * 1000) for start, _ in periods.values() if 1970 < start.year < 9999)
+    for row in choice.rows(states, max([since, *starts]), missing):
+        if all(
+            row[field] and start <= datetime.fromtimestamp(fields.epoch(row[field])) < end
+            for field, (start, end) in periods.items()
+        ):
+            yield row
 
 
 def _complain_of(missing: list[Ref], found_any: bool) -> int:
@@ -108,7 +127,7 @@ def bacct(given: Given) -> int:
     states = [state for flag, state in (("-d", "DONE"), ("-e", "EXIT")) if flag in given] or ENDED
     lines: list[str] = []
     figures: list[tuple[bool, float, float, float]] = []
-    for row in choice.rows(states, 0, missing):
+    for row in _in_periods(given, choice, states, 0, missing):
         figures.append((row["state"] == "DONE", *_figures(row)))
         if "-l" in given:
             lines += _account(row)
