@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.compat.tools import path_of, turn_on
@@ -99,6 +101,19 @@ def test_a_rejection_ends_with_slurms_words(slurm, options, status, last_line, c
     assert said.stderr.startswith("sbatch: error: ")
     assert said.stderr.endswith(f"{last_line}\n")
     assert cause in said.stderr
+
+
+def test_python_without_its_first_line_is_not_given_to_the_shell(slurm):
+    (slurm.work / "train.py").write_text("#SBATCH -t 5\nimport os\n")
+    assert "train.py has no #! line" in slurm.sbatch("train.py", status=1).stderr
+
+
+def test_a_folder_and_a_value_that_are_not_utf8_reach_the_job_and_its_tasks(slurm):
+    slurm.cluster.work = slurm.work / os.fsdecode(b"caf\xe9")
+    slurm.cluster.work.mkdir()
+    check = 'test "$SLURM_SUBMIT_DIR" = "$(pwd)"'
+    slurm.sbatch("--wait", b"--export=ALL,ODD=\xff", "--wrap", f"{check} && srun sh -c '{check}'")
+    slurm.srun("sh", "-c", check)
 
 
 def test_what_changes_nothing_gets_a_warning(slurm):

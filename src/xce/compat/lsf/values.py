@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xce.cli.values import parse_label, parse_text, parse_whole
 from xce.compat.lsf.errors import Rejected
 from xce.compat.options import Warn
-from xce.model import limits
+from xce.model import limits, option_values
 from xce.model.errors import BadInput
 from xce.model.ranges import Span, parse_array
 from xce.model.units import format_duration, parse_size
@@ -172,14 +172,10 @@ def parse_environment(texts: Sequence[str], own: Sequence[bytes]) -> list[bytes]
 
 
 def parse_signal(text: str) -> int:
-    import signal  # few jobs pay for the import
-
-    word = text.strip().upper().removeprefix("SIG")
-    if re.fullmatch("[0-9]{1,2}", word) and int(word) in signal.valid_signals():
-        return int(word)
-    if (number := signal.Signals.__members__.get(f"SIG{word}")) is None:
-        raise Rejected(f"{text}: Illegal signal value")
-    return int(number)
+    try:
+        return option_values.parse_signal(text.strip())
+    except BadInput:
+        raise Rejected(f"{text}: Illegal signal value") from None
 
 
 def shell_line(words: Sequence[str]) -> str:

@@ -10,9 +10,10 @@ from xce.compat.options import Given, Table, ignored, refused, works
 from xce.compat.slurm import changes, jobs
 from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.reading import CLUSTERS, names_cluster, value
-from xce.compat.slurm.values import job_words, parse_signal
+from xce.compat.slurm.values import job_words
 from xce.home import Home
 from xce.model.errors import BadInput
+from xce.model.option_values import parse_signal
 
 SCANCEL = Table(
     "[OPTIONS] [JOB...]",

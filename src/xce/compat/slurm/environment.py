@@ -4,7 +4,7 @@ import os
 
 from xce.cli.submitter import own_environment
 from xce.client.folder import here
-from xce.compat.dialect import commands_folder, interpreter_folder
+from xce.compat.environment import bare_environment
 from xce.compat.options import Given
 from xce.compat.slurm.dialect import CLUSTER, Rejected
 from xce.compat.slurm.reading import value
@@ -63,9 +63,6 @@ _AS_GIVEN = {
     "SLURM_JOB_RESERVATION": "--reservation",
     "SLURM_EXPORT_ENV": "--export",
 }
-# XCE's own let the job's commands find the cluster. The rest stand in for the login that Slurm would run.
-_ALWAYS_PREFIXES = (b"SLURM_", b"XCE_")
-_ALWAYS = (b"XDG_STATE_HOME", b"HOME", b"USER", b"LOGNAME", b"SHELL")
 
 
 def job_variables(given: Given, shape: Shape) -> dict[str, str]:
@@ -115,14 +112,14 @@ def read_open_mode(given: Given) -> str | None:
 
 def exported(given: Given) -> dict[bytes, bytes]:
     """What --export lets through of this command's own environment, and what it adds."""
-    own = dict(variable.partition(b"=")[::2] for variable in own_environment())
     everything, named = value(given, "--export", parse_export) or (True, {})
-    chosen = own
-    if not everything:
-        chosen = {name: text for name, text in own.items() if name.startswith(_ALWAYS_PREFIXES) or name in _ALWAYS}
-        folders = commands_folder("slurm"), "/usr/local/bin", "/usr/bin", "/bin", interpreter_folder()
-        chosen[b"PATH"] = os.fsencode(os.pathsep.join(folders))
+    own = _by_name(variables := own_environment())
+    chosen = own if everything else _by_name(bare_environment("slurm", variables, b"SLURM_"))
     for name, text in named.items():
         if (setting := own.get(os.fsencode(name)) if text is None else os.fsencode(text)) is not None:
             chosen[os.fsencode(name)] = setting
     return chosen
+
+
+def _by_name(variables: list[bytes]) -> dict[bytes, bytes]:
+    return dict(variable.partition(b"=")[::2] for variable in variables)

@@ -1,4 +1,4 @@
-"""Slurm's features and reservations, in terms of XCE's hosts."""
+"""Slurm's features, in terms of XCE's hosts."""
 
 from xce.client.connection import Connection, Reply
 from xce.compat.slurm.dialect import Rejected
@@ -25,16 +25,3 @@ def selection_for(connection: Connection, constraint: str) -> str:
         return parse_constraint(constraint, condition)
     except BadInput as error:
         raise Rejected("Invalid feature specification", error) from None
-
-
-def host_patterns(config: Reply, section: Reply) -> list[str]:
-    """Those of a queue or a reservation. None at all holds no host back."""
-    return [*section["hosts"], *(each for group in section["host_groups"] for each in config["host_groups"][group])]
-
-
-def reserved_hosts(connection: Connection, name: str) -> list[str]:
-    config = connection.call("ShowConfig")
-    if name not in config["reservations"]:
-        because = f"There is no reservation '{name}'. {suggest(name, config['reservations'])}"
-        raise Rejected("Requested reservation is invalid", because)
-    return host_patterns(config, config["reservations"][name])

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from xce.client.connection import Connection
 from xce.client.jobs import Row
+from xce.compat.reservations import host_patterns
 from xce.compat.slurm import hostlists
-from xce.compat.slurm.features import host_patterns
 from xce.model import limits
 from xce.model.host_names import HostSet
 from xce.model.units import seconds

@@ -1,10 +1,11 @@
 """What `scontrol show` prints. A record is lines of NAME=VALUE."""
 
 from xce.client.jobs import Row
+from xce.compat.reservations import host_patterns
 from xce.compat.slurm import hostlists, nodes
 from xce.compat.slurm.columns import NULL
 from xce.compat.slurm.dialect import CLUSTER, RELEASE
-from xce.compat.slurm.features import features_of, host_patterns
+from xce.compat.slurm.features import features_of
 from xce.compat.slurm.jobs import MIN_JOB_AGE, Job
 from xce.compat.slurm.nodes import Partition, megabytes
 from xce.compat.slurm.request import KILL_WAIT

@@ -11,6 +11,7 @@ from xce.cli.values import parse_text
 from xce.client.connection import Connection, NoPrimary
 from xce.client.folder import here
 from xce.compat.options import Given
+from xce.compat.reservations import reserved_hosts
 from xce.compat.slurm import environment, features
 from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.reading import names_cluster, number, value
@@ -35,6 +36,7 @@ _REFUSALS = {
     "no_such_host": "Invalid node name specified",
     "no_such_project": "Invalid account or account/partition combination specified",
     "no_such_resource": BAD_GRES,
+    "no_such_reservation": "Requested reservation is invalid",
     "bad_select": "Invalid feature specification",
     "not_allowed": "Access/permission denied",
     "not_owner": "Access/permission denied",
@@ -115,7 +117,7 @@ def complete(request: dict[str, Any], given: Given, connection: Connection) -> N
     """Adds what depends on the cluster's hosts and configuration."""
     if constraint := given.text("--constraint"):
         request["options"]["select"] = features.selection_for(connection, constraint)
-    if (name := given.text("--reservation")) and (hosts := features.reserved_hosts(connection, name)):
+    if (name := given.text("--reservation")) and (hosts := reserved_hosts(connection, name)):
         request["options"].setdefault("on_hosts", hosts)
 
 

@@ -1,10 +1,10 @@
 """sbatch."""
 
 import os
-import re
 import sys
 from typing import Any
 
+from xce.cli.job_files import ready_to_run, warn_of_other_directives
 from xce.cli.submitter import connect_or_start
 from xce.cli.values import parse_text, read_file
 from xce.client.connection import Connection
@@ -38,7 +38,7 @@ SBATCH = Table(
     works("--requeue", "", "run again if its node is lost"),
     works("--no-requeue", "", "never start a second time"),
     works("--kill-on-invalid-dep", "yes|no", "whether a job whose dependency has failed is cancelled, or waits on"),
-    works("--ignore-pbs", "", "no warning about #PBS and #BSUB lines, which are never read"),
+    works("--ignore-pbs", "", "no warning about #PBS, #BSUB and #XCE lines, which are never read"),
     *job_options.ALLOCATION,
     job_options.PROPAGATE,
     *job_options.OTHERS,
@@ -94,7 +94,7 @@ def _read(given: Given) -> tuple[str, bytes]:
         raise Rejected("Batch script is empty!")
     if b"\0" in script[:80]:
         raise Rejected("This does not look like a batch script.", f"{path} is not text. To run a program, use --wrap.")
-    return "sbatch" if path == "-" else path, script.lstrip() if script.lstrip().startswith(b"#!") else script
+    return "sbatch" if path == "-" else path, ready_to_run(script, path)
 
 
 def _with_directives(given: Given, script: bytes, path: str) -> Given:
@@ -113,8 +113,8 @@ def _with_directives(given: Given, script: bytes, path: str) -> Given:
     for source in (given, variables, directives):
         check_one_memory_option(source)
     given = given.over(variables).over(directives)
-    if "--ignore-pbs" not in given and (foreign := re.search(rb"(?m)^#(PBS|BSUB)\b", script)):
-        given.warn(f"{foreign[0].decode()} lines have no effect here: sbatch reads only #SBATCH lines.")
+    if "--ignore-pbs" not in given and "--wrap" not in given:
+        warn_of_other_directives(script, path, "#SBATCH", given.warn)
     return given
 
 

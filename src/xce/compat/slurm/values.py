@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from xce.model import limits
 from xce.model.element_ids import split_element_id
 from xce.model.errors import BadInput
+from xce.model.option_values import parse_signal
 from xce.model.ranges import Ref, Span, parse_array, parse_spans
 
 NO_INDEX = 4294967294  # what Slurm puts for %a outside an array
@@ -70,16 +71,6 @@ def parse_gres(text: str) -> dict[str, int]:
         name = match[1] if match[1] != "gpu" else f"gpus:{match[2].lower()}" if match[2] else "gpus"
         amounts[name] = amounts.get(name, 0) + int(match[3] or 1) * 1024 ** " kmg".index((match[4] or " ").lower())
     return amounts
-
-
-def parse_signal(text: str) -> int:
-    import signal  # few commands pay for the import
-
-    word = text.strip().upper().removeprefix("SIG")
-    number = int(word) if re.fullmatch("[0-9]{1,2}", word) else signal.Signals.__members__.get(f"SIG{word}", 0)
-    if not 0 < number <= 64:
-        raise BadInput(f"there is no signal '{text}'.")
-    return int(number)
 
 
 def parse_warning(text: str) -> tuple[int, int, str]:
