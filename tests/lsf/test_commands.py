@@ -232,3 +232,9 @@ def test_history_is_chosen_by_period(lsf):
     assert listed("-a", "-D", ".-1,") == [ran]
     assert re.search(r"done jobs: +1 .* exited jobs: +1\n", lsf.bacct("-J", "dated", "-S", "2020/1/1,").stdout)
     assert "No matching job found" in lsf.bacct("-J", "dated", "-C", ",.-1", status=255).stderr
+
+
+def test_a_change_of_slots_says_what_it_does_not_keep(lsf):
+    job = lsf.submit("-H", "-n", "3", "-R", "span[ptile=2]", "true")
+    assert "does not keep span[ptile]" in lsf.bmod("-n", "4", job).stderr
+    assert lsf.bmod("-n", "4", "-R", "span[ptile=2]", job).stderr == ""

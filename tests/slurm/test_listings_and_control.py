@@ -166,3 +166,8 @@ def test_a_job_whose_host_is_unreachable_is_still_running(cluster):
     cluster.await_state(job, "UNKNOWN")
     assert slurm.queue("%T") == slurm.account(job, "State", "-X") == ["RUNNING"]
     assert slurm.sinfo("-h", "-o", "%t %E").stdout == "down* Not responding\n"
+
+
+@pytest.mark.parametrize("words", [("hold", ""), ("requeue", "JobId="), ("update", "JobId=", "TimeLimit=1")])
+def test_an_empty_job_id_is_not_a_success(slurm, words):
+    assert slurm.scontrol(*words, status=1).stderr.endswith("Invalid job id specified\n")

@@ -118,3 +118,7 @@ def test_a_step_is_ended_by_its_own_limit_or_by_a_bad_exit(slurm):
     said = slurm.output_of(command, "-n2")
     assert [line for line in said if line.isdecimal()] == ["143", "137"]
     assert "DUE TO TIME LIMIT" in said[0]
+
+
+def test_a_step_says_that_it_gets_no_resource_of_its_own(slurm):
+    assert "--gres is ignored" in slurm.salloc("srun", "--gres=scratch:1", "true").stderr

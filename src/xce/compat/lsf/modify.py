@@ -98,6 +98,8 @@ def _amounts(given: Given, row: Row, choice: Choice) -> Options:
         return {}
     on_hosts, replaced = job_options.host_names(lambda: choice.connection), given.last("-R", "-Rn")
     new, limit = job_options.amount_options(given, on_hosts, 1 if "-nn" in given else row["total_cpus"])
+    if not replaced and "-n" in given and (row["total_cpus"] > 1 or row["gpus"] or row["memory_bytes"]):
+        given.warn("-n does not keep span[ptile] or amounts with /task. If the job has them, give -R or -gpu again.")
     if not replaced:
         new = {key: value for key, value in new.items() if key not in ("select", "alternatives", "durations")}
         if not given.last("-n", "-nn", "-nnodes"):

@@ -140,6 +140,8 @@ def _jobs(connection: Connection, name: str) -> list[jobs.Job]:
 def _named_jobs(connection: Connection, words: Iterable[str]) -> list[Ref]:
     refs: list[Ref] = []
     for word in words:
+        if not word.rpartition("=")[2].strip(", "):  # most likely a shell variable that was not set
+            raise Rejected(jobs.NO_SUCH_JOB, "It is empty.", bare=True)
         key, equals, text = word.partition("=")
         if equals and key.lower() in ("name", "jobname"):
             if not (found := list(jobs.select(connection, names=[text], controllable=True))):

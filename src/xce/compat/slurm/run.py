@@ -7,7 +7,7 @@ from xce.compat.options import Given, Table, ignored, refused, works
 from xce.compat.slurm import job_options
 from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.reading import from_variables, names_cluster
-from xce.compat.slurm.shape import check_one_memory_option
+from xce.compat.slurm.shape import check_one_memory_option, read_gres
 from xce.compat.slurm.step_launch import StepOptions, run_step
 from xce.compat.slurm.values import parse_job_id
 from xce.model.errors import BadInput, XceError
@@ -91,6 +91,8 @@ def srun(given: Given) -> int:
         return _in_a_new_job(given, options)
     for key in dict.fromkeys(use.key for use in given.uses if use.key in _OF_A_JOB_ALONE):
         given.warn(f"{key} is ignored: it applies to a whole job, and this is a step of job {job}.")
+    if any(name.partition(":")[0] != "gpus" for name in read_gres(given)):
+        given.warn(f"--gres is ignored, other than GPUs: the steps of job {job} share its resources.")
     inside = job == (os.environ.get("SLURM_JOB_ID") or os.environ.get("SLURM_JOBID"))
     return run_step(given, options, _find(job), os.environ if inside else {})
 
