@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import re
+import shlex
 import shutil
 import tempfile
 from base64 import b64encode
@@ -427,3 +428,41 @@ def test_a_token_has_its_users_rights_and_no_more(cluster, ada, bob):
     his.post("/hosts/w1/close", 204)
     bob.xce("token", "revoke", listed["id"])
     hers.get("/jobs", 401)
+
+
+def test_no_dialect_shows_or_controls_anothers_job(cluster, ada, bob, program):
+    (interpreter := program.with_name("xce-compat")).write_text(program.read_text().replace("xce.cli.", "xce.compat."))
+    interpreter.chmod(0o755)
+
+    def speak(user, command, *arguments, **settings):
+        result = user.run(interpreter, command, *arguments, **settings)
+        return result.stdout + result.stderr
+
+    cluster.start_worker()
+    line = "echo swordfish $WORD; sleep 1000"
+    speak(ada, "bsub", "-J", "sim", "-o", "out", "-E", ": swordfish", line, env={"WORD": "swordfish"})
+    speak(ada, "sbatch", "-J", "sim", "--export=ALL,WORD=swordfish", "--wrap", line)
+    until(lambda: all("swordfish" in speak(ada, "bpeek", job, status=None) for job in (1, 2)), "their output")
+    assert speak(ada, "bjobs", "-l").count("swordfish") == 2
+
+    for listing in (
+        "bjobs -l -u all",
+        "bjobs -u all -json -o 'name command'",
+        "bhist -l -u all",
+        "squeue -o %j,%o",
+        "sacct -a -P -o ALL",
+        "scontrol show job",
+    ):
+        shown = speak(bob, *shlex.split(listing))
+        assert ("sim" in shown, "swordfish" in shown) == (True, False), listing
+    for job in (1, 2):
+        for command in ("bpeek", "bkill", "bstop", "brequeue", "bmod -W 1"):
+            assert "swordfish" not in speak(bob, *command.split(), job, status=255)
+        for command in ("scancel", "scancel -f -s KILL", "scontrol suspend", "scontrol requeue"):
+            assert "permission denied" in speak(bob, *command.split(), job, status=1)
+        assert "swordfish" not in speak(bob, "srun", "--jobid", job, "--overlap", "env", status=1)
+    speak(bob, "bkill", "-u", "all", "0", status=255)
+    speak(bob, "scancel", "--name", "sim")
+    assert "No matching job found" in speak(bob, "bsub", "-w", "done(sim)", "true", status=255)
+    rows = cluster.json("jobs")
+    assert [(row["state"], row["attempt"], row["time_limit_seconds"]) for row in rows] == [("RUN", 1, None)] * 2
