@@ -236,3 +236,21 @@ def test_a_reservation_binds_a_profile_is_kept_and_a_negation_is_warned_of(lsf):
     assert "! waits for a verdict" in result.stderr
     assert lsf.fields("application", "-app", "vcs") == ["vcs"]
     assert "Specified Hosts <h2>" in lsf.bjobs("-l", "-app", "vcs").stdout
+
+
+@pytest.mark.slow
+def test_a_dependency_can_ask_how_the_post_command_ended(lsf):
+    job = lsf.submit("-H", "-J", "a[1-2]", "-Ep", "[ $LSB_JOBINDEX = 1 ] || [ -e mended ]", "true")
+    rescue, sequel = (lsf.submit("-w", f"{state}({job})", "-ti", "true") for state in ("post_err", "post_done"))
+    lsf.bresume(job)
+    assert [lsf.cluster.ended(each)["reason"] for each in (rescue, sequel)] == [None, "dependency"]
+    lsf.bwait("-w", f"done({job}) && post_done({job}[1]) && post_err({job}[2])")
+    assert lsf.cluster.story(job).count("its post command failed") == 1
+
+    lsf.write("mended", "")
+    lsf.brequeue("-d", f"{job}[2]")
+    lsf.bwait("-w", f"post_done({job})")
+    lsf.bwait("-w", f"post_err({job})", status=2)
+
+    wide = lsf.submit("-nnodes", "2", "-Ep", "false", "true")
+    lsf.bwait("-w", f"post_err({wide})")

@@ -269,9 +269,7 @@ def test_what_is_not_a_period_is_refused(text):
         parse_period(text, datetime(2030, 5, 9))
 
 
-@pytest.mark.parametrize(
-    ("text", "word"), [("1 || (2 && !exit(3))", "verdict"), ("post_done(1)", "its success"), ("exit(1, != 2)", None)]
-)
+@pytest.mark.parametrize(("text", "word"), [("1 || (2 && !exit(3))", "verdict"), ("exit(1, != 2)", None)])
 def test_a_dependency_that_differs_from_lsfs_gets_a_warning(text, word):
     warnings = []
     job_options.parse_depends(text, warnings.append)

@@ -88,7 +88,9 @@ class Resolver:
         self._count(1 if indices is None else len(indices))
         if asked.each and (paired := self._paired(job, asked, needed)):
             return [paired]
-        return [After(job.id, index, asked.want, asked.code, asked.delay) for index in indices or [None]]
+        return [
+            After(job.id, index, asked.want, asked.code, asked.delay, asked.post_failed) for index in indices or [None]
+        ]
 
     def _paired(self, job: Job, asked: IsJob, needed: bool) -> Paired | None:
         """None if by index and either is no array: then the one waits for the whole of the other."""
@@ -97,7 +99,7 @@ class Resolver:
             if asked.each == "index":
                 return None
             raise _bad("Only two arrays can be paired element by element.")
-        if not needed or asked.spans or asked.code or asked.want == "started":
+        if not needed or asked.spans or asked.code or asked.want == "started" or asked.post_failed is not None:
             raise _bad(
                 "Element by element, an array can wait only for the ends of another, and not under 'or' or 'not'."
             )

@@ -59,6 +59,7 @@ class Finding(Struct, array_like=True, frozen=True, gc=False):
     allocation: Allocation | None = None
     epilog_failure: str | None = None
     preemption: int = 0  # the number of the one that has suspended or ended it
+    post_failed: bool = False
 
     def describe(self) -> str:
         status = ""

@@ -41,6 +41,7 @@ class After(_Condition, frozen=True):
     want: Want
     code: tuple[Comparison, int] | None = None  # of a failure
     delay: int = 0  # after a start
+    post_failed: bool | None = None  # what must be so of its post command, if anything
 
     @property
     def cue(self) -> Cue:
@@ -178,7 +179,8 @@ def describe(condition: Condition) -> str:
         case After(job, index, want, code, delay):
             how = " with an exit code {} {}".format(*code) if code else ""
             later = f", and then {format_duration(delay)}" if delay else ""
-            return f"job {format_job(job, index)} {_VERBS[want]}{how}{later}"
+            post = {None: "", True: ", and its post command to fail", False: ", and its post command not to fail"}
+            return f"job {format_job(job, index)} {_VERBS[want]}{how}{later}{post[condition.post_failed]}"
         case Count(job, of, comparison, number):
             amount = "all" if number is None else number
             return f"the number of {of} elements of job {job} to be {comparison} {amount}"

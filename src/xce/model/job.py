@@ -64,6 +64,7 @@ class Job(Struct, array_like=True, weakref=True):
     held_since: int = 0
     held_for: int = 0
     alarm: int = 0  # when the clock alone next changes it
+    post_failed: IndexSet | None = None  # the ended elements whose post command failed
 
     def spec_with(self, memory: int | None) -> JobSpec:
         return self.spec if memory is None else structs.replace(self.spec, needs=self.spec.needs | {MEMORY: memory})

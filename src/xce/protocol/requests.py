@@ -62,6 +62,7 @@ class IsJob(OnJobs, frozen=True, tag="job"):
     code: tuple[Comparison, Amount] | None = None
     delay: Duration = 0
     each: Literal["index", "position"] | None = None
+    post_failed: bool | None = None  # what must also be so of its post command
 
 
 class IsCount(OnJobs, frozen=True, tag="count"):

@@ -167,6 +167,8 @@ def _requeue(order: _Order) -> Result:
         job.pending |= ended
         if job.exit_codes:
             job.exit_codes = {code: rest for code, its in job.exit_codes.items() if (rest := its - ended)} or None
+        if job.post_failed:
+            job.post_failed = (job.post_failed - ended) or None
         for dropped in job.dropped:
             dropped.indices -= ended
         job.dropped = tuple(dropped for dropped in job.dropped if dropped.indices)

@@ -110,6 +110,10 @@ def end(state: State, job: Job, run: Run, finding: Finding, source: str, out: Ef
         job.exit_codes.setdefault(code, IndexSet()).add(index)
     keep_ending(state, job, run, finding, out)
     verdict = f"EXIT {finding.reason}" if finding.reason else "DONE"
+    if finding.post_failed:
+        job.post_failed = job.post_failed or IndexSet()
+        job.post_failed.add(index)
+        source += "; its post command failed"
     note(state, job, index, "ended", f"{verdict}: {finding.describe()}{source}", out, finding.finished_at)
     settle(state, job, out)
 

@@ -50,6 +50,10 @@ def _after(state: State, job: Job, leaf: After) -> After | Timer | Known:
         return leaf
     done = not (job.failed or job.cancelled) if index is None else index in job.done
     met = leaf.want == "any" or done == (leaf.want == "done")
+    if met and leaf.post_failed is not None:
+        failed = bool(job.post_failed and (index is None or index in job.post_failed))
+        if failed != leaf.post_failed:
+            return Known(False, f"the post command of {name} {'failed' if failed else 'did not fail'}")
     if met and leaf.code:
         comparison, number = leaf.code
         codes = sorted(code for code, its in (job.exit_codes or {}).items() if its and (index is None or index in its))

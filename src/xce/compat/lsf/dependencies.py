@@ -11,8 +11,7 @@ from xce.model.ranges import parse_spans
 
 Expression = dict[str, Any]
 
-# A job ends only after its post command, so post_done needs no state of its own.
-_STATES = {"done": "done", "post_done": "done", "ended": "any", "started": "started", "exit": "exit"}
+_STATES = {"done": "done", "post_done": "done", "post_err": "any", "ended": "any", "started": "started", "exit": "exit"}
 _COUNTS = {
     "numdone": "done",
     "numexit": "exit",
@@ -22,7 +21,7 @@ _COUNTS = {
     "numpend": "pending",
     "numhold": "held",
 }
-_REFUSED = {"post_err": "a post command's status is not kept", "external": "jobs have no external status"}
+_REFUSED = {"external": "jobs have no external status"}
 _COMPARISON = r"(>=|<=|==|!=|>|<)?\s*([0-9]{1,9})"
 
 
@@ -63,6 +62,10 @@ class _Dependency(Logic[Expression]):
 
     def _state(self, function: str) -> Expression:
         leaf = {"is": "job", "want": _STATES[function], **self._job()}
+        if function.startswith("post_"):
+            if "each" in leaf:
+                raise BadInput(f"{function}() cannot pair elements.")
+            leaf["post_failed"] = function == "post_err"
         if function == "exit" and self.take(","):
             code = self.expect(_COMPARISON, "an exit code")
             leaf["code"] = [code[1] or "==", int(code[2])]

@@ -119,8 +119,6 @@ def parse_depends(text: str, warn: Warn) -> dict[str, Any]:
     depends = parse_dependency(text, last_only=settings.setting("JOB_DEP_LAST_SUB") == "1")
     if negates(depends):
         warn("-w: unlike in LSF, ! waits for a verdict: !done(a) holds once a has failed, and not while it runs.")
-    if re.search(r"\bpost_done\s*\(", text):
-        warn("-w: post_done is taken as done, which waits for the post command but not for its success.")
     return depends
 
 

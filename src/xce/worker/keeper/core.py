@@ -44,6 +44,7 @@ class Exit(Struct, array_like=True, frozen=True, gc=False):
     out_of_memory: bool = False
     cpu_ms: int | None = None
     peak_memory: int | None = None
+    post_failed: bool = False
 
 
 class Sample(NamedTuple):
@@ -521,4 +522,5 @@ def _outcome(task: Task, watch: _Watch, end: Exit) -> Finding:
         cpu_ms=(watch.cpu_ms or None) if end.cpu_ms is None else max(end.cpu_ms, watch.cpu_ms),
         peak_memory=max(end.peak_memory or 0, watch.peak_memory) or None,
         preemption=preemption,
+        post_failed=end.post_failed,
     )

@@ -168,19 +168,20 @@ class Launcher:
             end = structs.replace(end, cpu_ms=(end.cpu_ms or 0) + orphans_cpu_ms, out_of_memory=out_of_memory)
         execution = None if order.launch.placeholder else unpack_command(order.launch.command).execution
         if _has_children() or (execution and execution.post):
-            note.exit = end
+            note.exit = structs.replace(end, post_failed=bool(execution and execution.post))  # until it has succeeded
             self._advance(note, Stage.EXITED, tell=True)
             console = note.server if execution and execution.console else None
             _kill_descendants(order.kill_grace, console)
             if execution and execution.post:
-                self._run_post(order, end)
+                end = structs.replace(end, post_failed=not self._run_post(order, end))
                 _kill_descendants(order.kill_grace, console)
             with suppress(ChildProcessError):  # a console stays until its caller has had all of the output
                 while True:
                     os.wait()
         return end
 
-    def _run_post(self, order: Order, end: Exit) -> None:
+    def _run_post(self, order: Order, end: Exit) -> bool:
+        """Whether it succeeded."""
         order.note.spared_until = time.monotonic() + order.kill_grace
         self._advance(order.note, Stage.EXITED, tell=False)
         try:
@@ -190,8 +191,8 @@ class Launcher:
                 pid = program.spawn()
         except LaunchFailed as failure:
             log.warning("the post command of attempt %s: %s", order.note.attempt, failure)
-        else:
-            os.waitpid(pid, 0)
+            return False
+        return os.waitpid(pid, 0)[1] == 0
 
 
 def _enter_cgroups(order: Order, cleanup: ExitStack) -> None:
