@@ -27,6 +27,7 @@ def test_the_page_goes_on_through_a_failover_and_a_restart(cluster, page):
     go(page, f"jobs/{job}")
     output, notice, freshness = page.locator(".output"), page.locator("#notice"), page.locator(".freshness")
     expect(output).to_have_text("one")
+    expect(region(page, "Story")).to_contain_text("started")  # a host tells of a start only after a moment
 
     # The standby is held back, so that the gap lasts until it has been seen.
     primary = site.primary
