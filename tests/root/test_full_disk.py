@@ -1,12 +1,15 @@
 """A disk that fills, and is freed again."""
 
 import errno
+import os
 import subprocess
 
 import pytest
 
 from tests.faults.site import Site, await_log, end, outcome
 from tests.harness import until
+
+NO_LINE_ENDS = bytes.maketrans(b"\0\r\n!", b"xxxx")
 
 
 class Disk:
@@ -79,17 +82,17 @@ def test_a_snapshot_that_does_not_fit_leaves_the_last_one_and_is_tried_again(clu
     disk = small_disk(cluster.home / "state")
     site, snapshot = Site(cluster), cluster.home / "state" / "snapshot"
 
-    def submit_large(number):
-        (cluster.work / "large.sh").write_text(f"#{number}" + "x" * (3 << 20))
+    def submit_large():
+        (cluster.work / "large.sh").write_bytes(b"#" + os.urandom(3 << 20).translate(NO_LINE_ENDS))  # it cannot be compressed
         cluster.xce("submit", "large.sh")
 
-    submit_large(1)
-    submit_large(2)
+    submit_large()
+    submit_large()
     await_log(site.primary, "saved a snapshot")
     first = snapshot.read_bytes()
     disk.fill(leave=10 << 20)  # enough for the log, which reuses what was trimmed, but not for all four scripts
-    for number in (3, 4):
-        submit_large(number)
+    submit_large()
+    submit_large()
     cluster.submit("true", "--env", "MORE=" + "x" * 100_000)
     until(lambda: "snapshot cannot be written" in faults(cluster), "the fault to show")
     assert snapshot.read_bytes() == first

@@ -219,7 +219,8 @@ def test_no_command_or_file_shows_anothers_script_environment_or_output(cluster,
         return {re.sub(r"\d+", "N", str(Path(path).relative_to(cluster.home))) for path in found}
 
     registrations = {f"run/{role}-N.daemon" for role in ("controller", "scheduler", "worker")}
-    assert open_to_bob("-readable") == {".", "cluster.json", "run", *registrations}
+    host_file = "workers/wN/scripts/N.hosts"  # every job of that width shares it, and it names only the host
+    assert open_to_bob("-readable") == {".", "cluster.json", "run", host_file, *registrations}
     assert open_to_bob("-writable") == set()
 
 
