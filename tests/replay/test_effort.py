@@ -39,6 +39,7 @@ def counting(monkeypatch, owner, name):
 
 def test_shapes_that_cannot_start_take_no_turns(live, monkeypatch):
     monkeypatch.setattr(round, "TOO_WIDE_TURNS", 2)
+    monkeypatch.setattr(round, "CROWD", 0)
     turns, real = [], Picker.turns
     monkeypatch.setattr(Picker, "turns", lambda *args: (turns.append(each) or each for each in real(*args)))
 
@@ -63,6 +64,7 @@ def test_shapes_that_cannot_start_take_no_turns(live, monkeypatch):
 
 def test_a_round_decides_the_same_whoever_is_asleep(live, monkeypatch):
     monkeypatch.setattr(round, "TOO_WIDE_TURNS", 2)
+    monkeypatch.setattr(round, "CROWD", 0)
 
     def decisions(seed):
         cluster, rng, running, decided = live({"h1": 4}, **POLICIES), Random(seed), [], []

@@ -83,7 +83,9 @@ def test_a_snapshot_that_does_not_fit_leaves_the_last_one_and_is_tried_again(clu
     site, snapshot = Site(cluster), cluster.home / "state" / "snapshot"
 
     def submit_large():
-        (cluster.work / "large.sh").write_bytes(b"#" + os.urandom(3 << 20).translate(NO_LINE_ENDS))  # it cannot be compressed
+        (cluster.work / "large.sh").write_bytes(
+            b"#" + os.urandom(3 << 20).translate(NO_LINE_ENDS)
+        )  # it cannot be compressed
         cluster.xce("submit", "large.sh")
 
     submit_large()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
-from xce.model.resources import GPUS, Allocation, Amounts, Share, fits
+from xce.model.resources import GPUS, SLOTS, Allocation, Amounts, Share, fits
 from xce.model.spec import JobSpec
 from xce.scheduler.decisions import (
     FewHosts,
@@ -43,7 +43,7 @@ class Allocator:
         """No job that needs more than this can be placed."""
         if shared:
             return self.shared_capacity.get(resource, 0) - self._books.shared.get(resource, 0)
-        return self.occupancy.free.most_of(resource)
+        return self.occupancy.free.most if resource == SLOTS else self.occupancy.free.most_of(resource)
 
     def most_ever(self, resource: str, *, shared: bool) -> int:
         return (self.shared_capacity if shared else self.hosts.largest).get(resource, 0)
@@ -58,17 +58,20 @@ class Allocator:
             not fits(spec.shared, self.shared_capacity, self._books.shared) or self.shared_veto(spec, terms, promises)
         ):
             return None
-        allowed = self.hosts.allowed(spec)
+        allowed, vetoable = self.hosts.allowed(spec), promises or terms.kept_from or terms.caps or self.claims.by_place
         shares: list[Share] = []
         shunned: list[Share] = []
         for host in self.occupancy.free.hosts_with(spec):
-            if host in allowed and (share := self.share(spec, host)) and not self.veto(spec, terms, share, promises):
+            share = self.share(spec, host) if host in allowed else None
+            if share and not (vetoable and self.veto(spec, terms, share, promises)):
                 (shunned if host in shuns else shares).append(share)
                 if len(shares) == spec.hosts:
                     break
-        if len(shares) + len(shunned) < spec.hosts:
-            return None
-        allocation = Allocation(tuple(shares + shunned)[: spec.hosts], spec.shared)
+        else:
+            shares += shunned[: spec.hosts - len(shares)]
+            if len(shares) < spec.hosts:
+                return None
+        allocation = Allocation(tuple(shares), spec.shared)
         return None if terms.caps and self.breach(terms, allocation) else allocation
 
     def share(self, spec: JobSpec, host: str) -> Share | None:

@@ -55,10 +55,10 @@ class Occupancy:
     def set(self, holder: Holder) -> None:
         if holder.attempt in self.holders:
             self.remove(holder.attempt)
-        self.holders[holder.attempt] = holder
-        self.books.set(holder.attempt, holder.holdings or holder.allocation, holder.used)
+        self.holders[attempt := holder.attempt] = holder
+        self.books.set(attempt, holder.holdings or holder.allocation, holder.used)
         if holder.ends is not None:
-            insort(self.ends, (holder.ends, holder.attempt.job, holder.attempt.index, holder.attempt))
+            insort(self.ends, (holder.ends, attempt.job, attempt.index, attempt))
         self._index(holder, 1)
 
     def remove(self, attempt: Attempt) -> None:

@@ -54,7 +54,8 @@ class Planner:
         """If not, a round would start nothing."""
         if not self.picker.shapes:
             return False
-        self.open_at(now)
+        if self._changed_hosts or self._hosts_have_windows:
+            self.open_at(now)
         most = self.occupancy.free.most if self.lowest_preempting is None else AMOUNT
         return self.picker.narrowest() <= most
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple, Self
 
 from xce.model.attempt import Attempt, Preemption
@@ -32,6 +33,7 @@ from xce.scheduler.terms import Terms
 SEARCHES_FOR_VICTIMS = 32  # in one round. Their commit brings on the next.
 TOO_WIDE_TURNS = 64  # after so many a shape sleeps, even on slots
 PLACES_KEPT = 1000  # for jobs that wait for their victims to go
+CROWD = 100  # shapes. Among fewer, passing one that is too wide costs less than its sleep would.
 
 
 class Start(NamedTuple):
@@ -69,6 +71,7 @@ class Round:
         self.preempting: dict[Demand, Allocation] = {}
         self._firsts: dict[str, tuple[Demand, Terms, Hosts]] = {}  # the first job of each queue that lacks only room
         self._promises: list[backfill.Promise | None] = []  # one for each of those, once it matters
+        self._made: list[backfill.Promise] = []  # those that could be
         self._awaited: dict[tuple[limits.Tally, str], int] = {}  # the first job that waits under each limit
         self._set_aside: list[tuple[int, dict[limits.Tally, Amounts]]] = []  # of each limit, for each of `_firsts`
         self._searches = 0
@@ -124,9 +127,9 @@ class Round:
         lowest, most_free = planner.lowest_preempting, self._occupancy.free.most
         if until is None and not most_free and lowest is None:
             return
-        watch = sleep.Watch(
-            self.allocator, firsts, self.stoppage, wakes_all=bool(until)
-        )  # a survey counts who is ahead
+        # A survey counts who is ahead, so it wakes all.
+        watch = sleep.Watch(self.allocator, firsts, self.stoppage, wakes_all=until is not None)
+        crowded = len(planner.picker.shapes) > CROWD
         for shape in planner.picker.turns(blocked, watch, planner.standings):
             if until is not None:
                 if shape is until.shape:
@@ -138,9 +141,10 @@ class Round:
             )
             if too_wide and shape.only_needs_room and shape.spec.queue in firsts:
                 blocked[shape] = len(firsts)
-                shape.too_wide += 1
-                if shape.too_wide >= TOO_WIDE_TURNS:
-                    self._let_sleep(shape)
+                if crowded:
+                    shape.too_wide += 1
+                    if shape.too_wide >= TOO_WIDE_TURNS:
+                        self._let_sleep(shape)
                 continue
             demand, terms = shape.first, shape.terms
             spec = demand.spec
@@ -161,8 +165,7 @@ class Round:
                 blocked[shape] = len(firsts)
                 if spec.queue not in firsts and (hosts := self.allocator.prospects(spec, terms)):
                     firsts[spec.queue] = replace(demand, spec=spec) if choice else demand, terms, hosts
-                    counted = limits.counted(*self._anywhere(spec, terms)) if terms.caps else ()
-                    self._set_aside.append((demand.job, {tally: amounts for _, tally, amounts in counted}))
+                    self._set_aside.append((demand.job, self._counted(spec, terms) if terms.caps else {}))
                     if planner.config.policy == "fcfs" and until is None:
                         return
                 elif shape.only_needs_room:
@@ -170,6 +173,9 @@ class Round:
             else:
                 blocked[shape] = len(firsts)
                 self._let_sleep_at_a_gate(shape)
+
+    def _counted(self, spec: JobSpec, terms: Terms) -> dict[limits.Tally, Amounts]:
+        return {tally: amounts for _, tally, amounts in limits.counted(*self._anywhere(spec, terms))}
 
     def _choose(self, spec: JobSpec, terms: Terms, shuns: tuple[str, ...] = ()) -> choices.Choice | None:
         def within_limits(plain: JobSpec) -> bool:
@@ -203,7 +209,7 @@ class Round:
 
     def _may_try(self, job: int, spec: JobSpec, terms: Terms) -> bool:
         """Under a limit jobs keep their order, or a stream of small ones would starve a large one."""
-        if self.stoppage(spec.queue):
+        if (self._stoppage or self._closed.queues) and self.stoppage(spec.queue):
             return False
         if not terms.caps:
             return True
@@ -249,20 +255,24 @@ class Round:
     def promises(self, firsts: int | None = None) -> list[backfill.Promise]:
         """Those made to the first waiting jobs of that many queues, or of all so far."""
         if len(self._promises) < len(self._firsts):
-            for first in list(self._firsts.values())[len(self._promises) : firsts]:
-                self._promises.append(self._promise(*first))
-        return [*filter(None, self._promises[:firsts])]
+            for demand, terms, hosts in islice(self._firsts.values(), len(self._promises), firsts):
+                self._promises.append(promise := self._promise(demand, terms, hosts))
+                if promise:
+                    self._made.append(promise)
+        return self._made if firsts is None else [*filter(None, self._promises[:firsts])]
 
     def _promise(self, demand: Demand, terms: Terms, hosts: Hosts) -> backfill.Promise | None:
         spec, occupancy, now, shared = demand.spec, self._occupancy, self.allocator.now, self.allocator.shared_capacity
         if self._promises:
-            hosts, shared = backfill.left_by(filter(None, self._promises), hosts, shared)
+            hosts, shared = backfill.left_by(self._made, hosts, shared)
             if len(hosts) < spec.hosts or not fits(spec.shared, shared, {}):
                 return None
         reach = preemption.within_reach(self._planner.config, occupancy, terms) if terms.queue.preempts else {}
         promise = backfill.promise(demand.job, spec, hosts, shared, occupancy, now, reach)
         if occupancy.free.only_on(promise.room):
-            self._widest = max([room.get(SLOTS, 0) for room in promise.room.values()])
+            self._widest = 0
+            for room in promise.room.values():
+                self._widest = max(self._widest, room.get(SLOTS, 0))
             self._promised_in = AMOUNT - 1 if promise.at is None else promise.at - now
         return promise
 
@@ -270,9 +280,8 @@ class Round:
         return self.allocator.place(spec, terms, self.promises() if self._firsts else (), shuns)
 
     def _take(self, demand: Demand, allocation: Allocation) -> None:
-        for promise in self._promises:
-            if promise:
-                promise.passed_by(allocation, self.allocator.ends(demand.spec))
+        for promise in self._made:
+            promise.passed_by(allocation, self.allocator.ends(demand.spec))
         demand.count -= 1
         if not demand.count:
             self._planner.picker.withdraw(demand)

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from xce.model.attempt import Attempt
-from xce.model.resources import Allocation, Amounts, charge
+from xce.model.resources import SLOTS, Allocation, Amounts, charge
 from xce.model.spec import JobSpec
+from xce.scheduler.books import Books
 from xce.scheduler.decisions import Promised
 from xce.scheduler.occupancy import Occupancy
 from xce.scheduler.open_hosts import COMPARED, Hosts
@@ -63,53 +64,74 @@ def promise(
     shared_room = _room(spec.shared, shared_capacity, books.shared) if spec.shared else {}
     rooms: dict[str, Amounts] = {}
     fitting: set[str] = set()
+    for host in occupancy.free.hosts_with(spec) if spec.needs.get(SLOTS, 0) <= occupancy.free.most else ():
+        if host in hosts:
+            rooms[host] = _room(need_on(spec, hosts[host]), hosts[host], books.hosts.get(host, {}))
+            if min(rooms[host].values()) >= 0:
+                fitting.add(host)
+                if len(fitting) == wanted:
+                    break
 
-    def room_on(host: str) -> Amounts:
-        rooms[host] = room = _room(need_on(spec, hosts[host]), hosts[host], books.hosts.get(host, {}))
-        return room
-
-    def free(allocation: Allocation) -> None:
-        for name in shared_room:
-            shared_room[name] += allocation.shared.get(name, 0)
-        for share in allocation.shares:
-            if (host := share.host) in hosts:
-                room, amounts, short = rooms.get(host) or room_on(host), share.amounts, False
-                for name in room:
-                    room[name] = spare = room[name] + amounts.get(name, 0)
-                    short |= spare < 0
-                if not short:
-                    fitting.add(host)
-
-    def would_start() -> bool:
-        return len(fitting) >= wanted and (not shared_room or min(shared_room.values()) >= 0)
-
-    for host in occupancy.free.hosts_with(spec):
-        if host in hosts and min(room_on(host).values()) >= 0:
-            fitting.add(host)
-            if len(fitting) == wanted:
-                break
-    for allocation in preemptable.values():
-        free(allocation)
-    at, charges = now, books.charges
-    for ends, _, _, attempt in occupancy.ends:
+    at, charges, ending = now, books.charges, occupancy.ends
+    if preemptable:
+        taken = ((now, 0, 0, attempt) for attempt in preemptable)
+        ending, charges = (
+            [*taken, *(each for each in ending if each[3] not in preemptable)],
+            charges | dict(preemptable),
+        )
+    for ends, _, _, attempt in ending:
         if ends > at:
-            if fitting and would_start():
+            if fitting and _suffice(fitting, wanted, shared_room):
                 break
             at = ends
-        if not preemptable or attempt not in preemptable:
-            free(charges[attempt])
+        freed = charges[attempt]
+        for name in shared_room:
+            shared_room[name] += freed.shared.get(name, 0)
+        for share in freed.shares:
+            host = share.host
+            if host not in rooms:
+                if host not in hosts:
+                    continue
+                rooms[host] = _room(need_on(spec, hosts[host]), hosts[host], books.hosts.get(host, {}))
+            room, short = rooms[host], False
+            for name in room:
+                room[name] = spare = room[name] + share.amounts.get(name, 0)
+                if spare < 0:
+                    short = True
+            if not short:
+                fitting.add(host)
+
+    if len(fitting) < wanted:
+        return Promise(
+            job, None, _nearest(job, spec, hosts, fitting, rooms, books), shared_room, spec.needs, spec.shared
+        )
+    chosen = {}
+    for host in sorted(fitting)[:wanted]:
+        chosen[host] = rooms[host]
+    return Promise(
+        job, at if _suffice(fitting, wanted, shared_room) else None, chosen, shared_room, spec.needs, spec.shared
+    )
+
+
+def _suffice(fitting: set[str], wanted: int, shared_room: Amounts) -> bool:
+    return len(fitting) >= wanted and (not shared_room or min(shared_room.values()) >= 0)
+
+
+def _nearest(
+    job: int, spec: JobSpec, hosts: Hosts, fitting: set[str], rooms: dict[str, Amounts], books: Books
+) -> dict[str, Amounts]:
+    """The rooms of the hosts on which it will lack least."""
+
+    def room_on(host: str) -> Amounts:
+        return rooms.get(host) or _room(need_on(spec, hosts[host]), hosts[host], books.hosts.get(host, {}))
 
     def lack(host: str) -> int:
         """The thousandths of each need that are missing."""
-        needs, room = need_on(spec, hosts[host]), rooms.get(host) or room_on(host)
-        return sum(-spare * 1000 // max(needs[name], 1) for name, spare in room.items() if spare < 0)
+        needs = need_on(spec, hosts[host])
+        return sum(-spare * 1000 // max(needs[name], 1) for name, spare in room_on(host).items() if spare < 0)
 
-    if len(fitting) >= wanted:
-        chosen = sorted(fitting)[:wanted]
-    else:
-        chosen = heapq.nsmallest(wanted, sorted({*fitting, *_watched(job, hosts, wanted)}), key=lack)
-    room = {host: rooms[host] for host in chosen}
-    return Promise(job, at if would_start() else None, room, shared_room, spec.needs, spec.shared)
+    candidates = sorted({*fitting, *_watched(job, hosts, spec.hosts)})
+    return {host: room_on(host) for host in heapq.nsmallest(spec.hosts, candidates, key=lack)}
 
 
 def _room(need: Amounts, capacity: Amounts, used: Amounts) -> Amounts:
