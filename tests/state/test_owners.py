@@ -7,7 +7,8 @@ import pytest
 
 from tests.rejoin.harness import Cluster
 from xce.controller import access, listing
-from xce.controller.checks import Caller, Records
+from xce.controller.caller import Caller
+from xce.controller.records import Records
 from xce.protocol.requests import JobRef, ListJobs
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from xce.controller.checks import Caller, Records
+from xce.controller.caller import Caller
+from xce.controller.records import Records
 from xce.model.errors import BadInput, XceError
 from xce.model.facts import Result
 from xce.protocol import requests

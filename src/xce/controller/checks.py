@@ -1,118 +1,27 @@
 """Turning a request into a fact. Policy and limits are checked here, before the commit, and never on replay."""
 
-import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from msgspec import msgpack, structs
 
-from msgspec import UNSET, msgpack, structs
-
-from xce.controller import admission, amounts, dependencies
+from xce.controller import admission, dependencies
+from xce.controller.caller import Caller
 from xce.controller.core import UserFact
+from xce.controller.job_options import check_string, store_blob, with_options
+from xce.controller.records import Records
 from xce.model import config_check, facts, limits, templates
-from xce.model.conditions import Condition, Known
+from xce.model.conditions import Known
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.execution import Execution
-from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.model.members import Invitation
-from xce.model.ranges import check_spans, format_job
-from xce.model.resources import MEMORY, SLOTS
-from xce.model.spec import USUAL, Blobs, Command, JobSpec, digest
+from xce.model.resources import SLOTS
+from xce.model.spec import Blobs, Command, JobSpec
 from xce.model.tokens import ID_LENGTH, Token
-from xce.model.units import format_size
 from xce.protocol import requests
-from xce.protocol.requests import JobRef, Options
-from xce.state import hosts, members, queues, verdicts
+from xce.protocol.requests import Options
+from xce.state import hosts, members, queues
 from xce.state.cluster import State
 
-_COPIED = (
-    "name",
-    "queue",
-    "priority",
-    "begin",
-    "time_limit",
-    "max_running",
-    "max_failures",
-    "retries",
-    "rerun",
-    "cwd",
-    "output",
-    "error",
-    "project",
-    "hosts",
-    "select",
-    "exclusive",
-    "retry_mem",
-    "requeue_on",
-    "stays_pending",
-    "handling",
-)
-_CAPPED = ("queue", "time_limit", "needs", "shared", "hosts", "exclusive", "placing", "memory_limit")
-_RARE = ("deadline", "estimate", "all_memory", "durations")
 _REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """Who the kernel says is asking."""
-
-    user: str
-    uid: int
-    owns_personal_cluster: bool = False
-    operator: bool = False
-    unix_groups: tuple[str, ...] | None = None  # looked up only for a submission, and only if they matter
-    token: Token | None = None  # over HTTP, this says it instead
-    token_hash: str = ""
-
-    def may_control(self, job: Job) -> bool:
-        return self.operator or (job.spec.uid, job.spec.user) == (self.uid, self.user)
-
-
-@dataclass(frozen=True, slots=True)
-class Records:
-    """The state, with the jobs that a request names and that had to be recalled from the history."""
-
-    state: State
-    recalled: Mapping[int, Job]
-    recalled_blobs: Blobs
-    asker: str | None = None  # whose jobs a name in a dependency means; by default those of the job's owner
-    now: int = 0
-
-    def job(self, number: int) -> Job:
-        job = self.state.jobs.get(number) or self.recalled.get(number)
-        if job is None:
-            raise BadInput(f"There is no job {number}. `xce jobs --all` lists them.", "no_such_job", number)
-        return job
-
-    def recent(self, user: str, but: JobSpec | None, expression: requests.Expression) -> Iterator[Job]:
-        """Among them are all that the expression's names may mean."""
-        names = [each.name for each in dependencies.mentions(expression) if each.name is not None]
-        in_memory = self.state.jobs.glance(mentioning=names)
-        since = self.now - dependencies.NAMES_REACH_BACK_MS
-        for job in chain(in_memory, self.recalled.values()):
-            if job.spec.user == user and (job.ended_at is None or job.ended_at >= since) and job.spec is not but:
-                yield job
-
-    def left_of(self, condition: Condition | None) -> Condition | None:
-        """Copies in the verdicts on jobs that have ended, since those may have left memory by the time of `apply`."""
-        return None if condition is None else verdicts.left_of(self.state, condition, self.job, self.now, None)
-
-    def find(self, ref: JobRef, at_hand: Job | None = None) -> tuple[Job, IndexSet | None]:
-        """The job, and those of its elements that are named. A range may reach past them, but must hold one."""
-        job = at_hand or self.job(ref.job)
-        if ref.spans is None:
-            return job, None
-        check_spans(ref.spans)
-        if job.spec.array is None:
-            raise BadInput(f"Job {job.id} is not an array, so it has no elements.", "no_such_element", job.id)
-        named = IndexSet.of_spans(ref.spans)
-        found = job.elements() & named
-        if not found:
-            name = format_job(job.id, str(named))
-            raise BadInput(f"There is no element {name}; that array has {job.elements()}.", "no_such_element", name)
-        return job, found
 
 
 def jobs_named(request: requests.Request) -> list[int]:
@@ -202,12 +111,12 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
     if not request.argv and request.script is None and request.options.items is None:
         raise BadInput("There is nothing to run.")
     for argument in request.argv:
-        _check_string(argument, "An argument")
+        check_string(argument, "An argument")
     if request.execution:
         _check_execution(request.execution, attached=request.attached)
     blobs: Blobs = {}
     given = Command(request.argv, request.script, request.limits, request.execution)
-    command = _store(blobs, given, "The command", limits.COMMAND_BYTES)
+    command = store_blob(blobs, given, "The command", limits.COMMAND_BYTES)
     base = JobSpec(
         name="",
         user=caller.user,
@@ -242,9 +151,9 @@ def _check_execution(execution: Execution, *, attached: bool) -> None:
     if execution.console and not attached:
         raise BadInput("Only an attached job can be interactive.")
     for text in (execution.input, execution.pre, execution.post):
-        _check_string(text, "The input's path, or the pre or post command,")
+        check_string(text, "The input's path, or the pre or post command,")
     for name, template in execution.variables.items():
-        _check_string(f"{name}={template}".encode(), f"The variable {name[:80]}")
+        check_string(f"{name}={template}".encode(), f"The variable {name[:80]}")
         if not (name.isascii() and name.isidentifier()):
             raise BadInput(f"'{name[:80]}' cannot be a variable's name.")
         if unknown := templates.unknown_placeholder(template):
@@ -331,117 +240,3 @@ def _control(records: Records, caller: Caller, request: requests.Control) -> fac
         request.scope,
         request.as_done,
     )
-
-
-def with_options(records: Records, base: JobSpec, options: Options, blobs: Blobs) -> JobSpec:
-    state = records.state
-    changes: dict[str, Any] = {name: value for name in _COPIED if (value := getattr(options, name)) is not UNSET}
-    if options.all_memory:
-        changes["exclusive"] = True
-    if options.environment or not base.environment:
-        earlier = blobs.get(base.environment) or state.blobs.get(base.environment)
-        changes["environment"] = _environment(earlier, options.environment, blobs)
-    if options.items is not None or options.array is not UNSET:
-        changes |= _elements(state, base, options, blobs)
-    spec = _with_rare(records, amounts.with_amounts(state, structs.replace(base, **changes), options), options)
-    if MEMORY in options.resources and options.handling is UNSET and spec.handling:
-        spec = spec.with_memory_limit(None)  # --mem is the limit too
-    if expression := dependencies.of_options(options):
-        resolver = dependencies.Resolver(
-            records.find, records.recent(records.asker or base.user, base, expression), spec
-        )
-        spec = structs.replace(spec, after=resolver.resolve(expression))
-
-    if not spec.queue:
-        raise BadInput(
-            f"This cluster has no default queue, so give --queue. {suggest('', state.config.queues)}",
-            "no_default_queue",
-        )
-    if spec.queue not in state.config.queues:
-        raise BadInput(queues.no_such_queue(state, spec.queue), "no_such_queue", spec.queue)
-    queue, is_new = state.config.queues[spec.queue], not base.environment
-    if is_new or spec.queue != base.queue:
-        spec = admission.with_defaults(queue, spec)
-    if is_new or spec.queue != base.queue or spec.handling != base.handling:
-        spec = admission.within_memory_maximum(queue, spec)
-    if is_new or options.rerun_lost is not UNSET:
-        spec = admission.with_rerun(queue, spec, options.rerun_lost or None)
-    if options.durations:
-        amounts.check_durations(spec)
-    if is_new or any(getattr(spec, name) != getattr(base, name) for name in _CAPPED):
-        for variant in spec.variants():
-            admission.check_maximums(queue, variant)
-    if spec.select != base.select and spec.select:
-        admission.check_selection(state, spec.select)
-    if (spec.retries or spec.requeue_on) and not spec.rerun:
-        option = "--retries" if spec.retries else "--requeue-on"
-        raise BadInput(f"{option} and --no-rerun contradict each other; leave one out.")
-    if spec.retry_mem and not (spec.retries and MEMORY in spec.needs):
-        raise BadInput("--retry-mem needs --mem and --retries too.")
-    if spec.retry_mem and spec.placing and (spec.placing.tasks or spec.placing.alternatives):
-        raise BadInput("--retry-mem cannot go with a total of CPUs, or with alternatives.")
-    if spec.array is None and (spec.max_failures or spec.max_running):
-        raise BadInput("--max-failures and a cap on running elements need an array: give --array or --each-line.")
-    if not os.path.isabs(spec.cwd) or b"\0" in spec.cwd + (spec.output or b"") + (spec.error or b""):
-        raise BadInput("The job's folder must be an absolute path, and no path may hold a NUL byte.")
-    return spec
-
-
-def _with_rare(records: Records, spec: JobSpec, options: Options) -> JobSpec:
-    changes: dict[str, Any] = {name: value for name in _RARE if (value := getattr(options, name)) is not UNSET}
-    if options.labels:
-        changes["labels"] = {name: text for name, text in sorted((spec.extras.labels | options.labels).items()) if text}
-        if len(changes["labels"]) > limits.LABELS:
-            raise BadInput(f"A job may have {limits.LABELS} labels.")
-    if options.deadline and options.deadline <= max(records.now, spec.begin or 0):
-        raise BadInput("The deadline must lie ahead, and after the job may begin.", "bad_time")
-    if not changes:
-        return spec
-    rare = structs.replace(spec.extras, **changes)
-    return structs.replace(spec, rare=None if rare == USUAL else rare)
-
-
-def _environment(earlier: bytes | None, assignments: tuple[bytes, ...], blobs: Blobs) -> str:
-    variables: dict[bytes, bytes] = msgpack.decode(earlier) if earlier else {}
-    for assignment in assignments:
-        name, _, value = assignment.partition(b"=")
-        _check_string(assignment, f"The variable {name[:80].decode(errors='replace')}")
-        if name:
-            variables[name] = value
-    return _store(blobs, variables, "The environment", limits.ENVIRONMENT_BYTES)
-
-
-def _elements(state: State, base: JobSpec, options: Options, blobs: Blobs) -> dict[str, object]:
-    changes: dict[str, object] = {}
-    count = None
-    if options.items is not None:
-        items = options.items.split(b"\0")
-        _check_string(max(items, key=len) + b"XCE_ITEM=", "A line of the list")
-        count = len(items)
-        changes["items"] = _store(blobs, items, "The list", 2 * limits.ITEM_LIST_BYTES)
-    elif base.items is not None:
-        count = len(msgpack.decode(state.blobs[base.items]))
-    spans = ((1, count or 0, 1),) if options.array is UNSET else options.array
-    if not spans:
-        raise BadInput("An array needs at least one element.")
-    check_spans(spans)
-    if count is not None and not all(first >= 1 and last <= count for first, last, _ in spans):
-        raise BadInput(f"With --each-line, --array chooses among the list's {count} items, counted from 1.")
-    return changes | {"array": spans}
-
-
-def _check_string(value: bytes, what: str) -> None:
-    if len(value) > limits.STRING_BYTES:
-        raise BadInput(
-            f"{what} is longer than the {format_size(limits.STRING_BYTES)} that Linux can pass to a program."
-        )
-    if b"\0" in value:
-        raise BadInput(f"{what} holds a NUL byte, which cannot be passed to a program.")
-
-
-def _store(blobs: Blobs, value: object, what: str, limit: int) -> str:
-    blob = msgpack.encode(value)
-    if len(blob) > limit:
-        raise BadInput(f"{what} takes {format_size(len(blob))}, over the limit of {format_size(limit)}.")
-    blobs[name := digest(blob)] = blob
-    return name

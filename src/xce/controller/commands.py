@@ -8,7 +8,7 @@ from functools import cache
 import msgspec
 
 from xce.controller import launch
-from xce.controller.checks import Caller
+from xce.controller.caller import Caller
 from xce.controller.service import Service
 from xce.model.errors import BadInput, XceError
 from xce.model.members import secret_hash

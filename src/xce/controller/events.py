@@ -2,8 +2,8 @@
 
 import asyncio
 
-from xce.controller.checks import Records
 from xce.controller.primary import Primary
+from xce.controller.records import Records
 from xce.model.errors import BadInput
 from xce.model.units import format_time
 from xce.protocol import requests

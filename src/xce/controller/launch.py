@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from xce.controller.callbacks import Callbacks
-from xce.controller.checks import Caller
+from xce.controller.caller import Caller
 from xce.controller.primary import Primary
 from xce.model.attempt import Attempt, Run, Standing
 from xce.model.errors import XceError

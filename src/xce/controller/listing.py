@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from fnmatch import translate
 
-from xce.controller.checks import Caller, Records
+from xce.controller.caller import Caller
 from xce.controller.primary import Primary
+from xce.controller.records import Records
 from xce.model.errors import BadInput
 from xce.model.indices import IndexSet
 from xce.model.job import Job

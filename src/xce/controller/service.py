@@ -12,12 +12,13 @@ from msgspec import UNSET, structs
 from xce.controller import access, archivist, batches, checks, dependencies, events, launch, listing
 from xce.controller.backup import send_backup
 from xce.controller.callbacks import Callbacks
-from xce.controller.checks import Caller, Records
+from xce.controller.caller import Caller
 from xce.controller.examiner import Examiner
 from xce.controller.inquiries import Inquiries
 from xce.controller.membership import Membership
 from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
+from xce.controller.records import Records
 from xce.controller.submit_filter import SubmitFilter
 from xce.controller.unix_groups import UnixGroups
 from xce.home import Home

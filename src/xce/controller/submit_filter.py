@@ -8,7 +8,9 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, msgpack, structs
 
-from xce.controller.checks import Caller, Records, with_options
+from xce.controller.caller import Caller
+from xce.controller.job_options import with_options
+from xce.controller.records import Records
 from xce.model import limits
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.execution import Execution
