@@ -8,94 +8,41 @@ import signal
 from collections.abc import Callable, Iterable, KeysView
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from xce.model.attempt import Attempt, Finding, Reason, Status
 from xce.model.config import Config
 from xce.model.execution import Handling, Scope
 from xce.model.resources import MEMORY, SLOTS
-from xce.model.units import format_duration, format_size, parse_duration, seconds
+from xce.model.units import format_duration, parse_duration, seconds
 from xce.protocol import daemons, keeper
 from xce.protocol.daemons import Launch, Steer, Update, Usage
+from xce.worker.keeper.actions import (
+    Action,
+    Freeze,
+    Kill,
+    RunEpilog,
+    RunProlog,
+    Spawn,
+    StopProlog,
+    ToWorker,
+    Write,
+)
+from xce.worker.keeper.findings import (
+    NEVER_STARTED,
+    PREEMPTED,
+    finding_of,
+    never_started,
+    outcome_of,
+    over_memory,
+)
+from xce.worker.keeper.observations import Exit, Now, Sample
 from xce.worker.keeper.records import Acknowledged, Generation, Ledger, Over, Record, Settings, Task
 
 ANNOUNCE_START_AFTER = 0.1  # a shorter job's start rides with its outcome
 SPEAK_EVERY = 2.0  # seconds at most, or the worker would take this keeper for hung
-PREEMPTED = "preempted"
 CPU_TIME = "of CPU time"
-NEVER_STARTED = "its keeper or launcher died before it could start"
-
-
-class Now(NamedTuple):
-    wall: int
-    monotonic: float
-
-
-class Exit(Struct, array_like=True, frozen=True, gc=False):
-    """How an attempt's processes ended. With no code, signal or problem, nobody saw how."""
-
-    at: float
-    code: int | None = None
-    signal: int | None = None
-    problem: str | None = None  # why it could not be launched
-    host_fault: bool = False
-    out_of_memory: bool = False
-    cpu_ms: int | None = None
-    peak_memory: int | None = None
-    post_failed: bool = False
-
-
-class Sample(NamedTuple):
-    memory: int
-    cpu_ms: int
-    out_of_memory: bool = False
-
-
-class Write(Struct, frozen=True, gc=False):
-    record: Record
-
-
-class Spawn(Struct, frozen=True, gc=False):
-    launch: Launch
-
-
-class Kill(Struct, frozen=True):
-    """With no scope it is to stop the attempt, and reaches even the process that takes its launches."""
-
-    attempt: Attempt
-    signal: int
-    scope: Scope | None = None
-
-
-class Freeze(Struct, frozen=True):
-    attempt: Attempt
-    frozen: bool
-
-
-class RunProlog(Struct, frozen=True):
-    """The shell owes a call of `prolog_ended`."""
-
-    task: Task
-
-
-class StopProlog(Struct, frozen=True):
-    attempt: Attempt
-
-
-class RunEpilog(Struct, frozen=True):
-    """The shell owes a call of `epilog_ended`."""
-
-    task: Task
-
-
-class ToWorker(Struct, frozen=True, gc=False):
-    message: keeper.FromKeeper
-
-
-SiteAction = RunProlog | StopProlog | RunEpilog
-Action = Write | Spawn | Kill | Freeze | ToWorker | SiteAction
 
 
 @dataclass(slots=True)
@@ -137,7 +84,7 @@ class Keeper:
             elif task.boot_id != boot_id:
                 self._conclude(task, Finding(task.attempt, Status.LOST, task.started_at, detail="its host rebooted"))
             elif task.in_prolog:
-                self._conclude(task, _never_started(task, NEVER_STARTED, task.started_at))
+                self._conclude(task, never_started(task, NEVER_STARTED, task.started_at))
             else:
                 self._watches[task.attempt] = _Watch()
         self._news.clear()  # the next worker's round will tell it
@@ -229,7 +176,7 @@ class Keeper:
             return
         if failure is not None or task.stop_reason is not None:
             del self._unstarted[task.attempt]
-            self._conclude(task, _never_started(task, failure or "", now.wall))
+            self._conclude(task, never_started(task, failure or "", now.wall))
             return
         if unstarted.waits_for_hosts:
             return
@@ -277,7 +224,7 @@ class Keeper:
         else:
             task.yielded = True
             self._pause_or_go_on(task, now)
-            self._news.append(_finding(task))
+            self._news.append(finding_of(task))
 
     def _pause_or_go_on(self, task: Task, now: Now) -> None:
         paused = task.held or task.yielded
@@ -323,14 +270,14 @@ class Keeper:
 
     def _announce(self, task: Task, watch: _Watch) -> None:
         watch.announced = True
-        self._news.append(_finding(task))
+        self._news.append(finding_of(task))
 
     def ended(self, attempt: Attempt, end: Exit) -> None:
         """The last process of the attempt is gone."""
         task, watch = self.ledger.running[attempt], self._watches.pop(attempt)
         if self.config.epilog and watch.spawned and not watch.announced:
             self._announce(task, watch)  # its outcome may be long in coming
-        self._conclude(task, _outcome(task, watch, end))
+        self._conclude(task, outcome_of(task, end, watch.cpu_ms, watch.peak_memory))
 
     def _conclude(self, task: Task, outcome: Finding) -> None:
         """An outcome frees the attempt's slots, so it waits in the spool for the report and the epilog."""
@@ -361,7 +308,7 @@ class Keeper:
             readings.append(Usage(attempt, amounts, watch.cpu_ms, watch.peak_memory))
             limit = task.spec.memory_limit
             if limit and task.stop_reason is None and (sample.out_of_memory or sample.memory > limit):
-                self._stop(task, Reason.MEMORY, _over_memory(task), now)
+                self._stop(task, Reason.MEMORY, over_memory(task), now)
             cpu_limit = task.spec.handling and task.spec.handling.cpu_limit
             if cpu_limit and task.stop_reason is None and watch.cpu_ms > cpu_limit:
                 self._stop(
@@ -431,18 +378,12 @@ class Keeper:
         for attempt in ask.attempts:
             if attempt not in known:
                 self._disowned[attempt] = now.monotonic
-            findings.append(_finding(known[attempt]) if attempt in known else Finding(attempt, Status.UNRECOGNIZED))
+            findings.append(finding_of(known[attempt]) if attempt in known else Finding(attempt, Status.UNRECOGNIZED))
         # An element's newest attempt first, or a restored controller would adopt an older one and end the job by it.
         for attempt in sorted(known.keys() - asked, key=lambda a: (a.job, a.index, -a.generation, -a.number)):
             task = known[attempt]
-            findings.append(structs.replace(_finding(task), extra=True, spec=task.spec, allocation=task.allocation))
+            findings.append(structs.replace(finding_of(task), extra=True, spec=task.spec, allocation=task.allocation))
         return tuple(findings)
-
-
-def _finding(task: Task) -> Finding:
-    started_at = None if task.in_prolog else task.started_at
-    obeyed = task.preemption.number if task.preemption and task.yielded else 0
-    return task.outcome or Finding(task.attempt, Status.RUNNING, started_at, reason=task.stop_reason, preemption=obeyed)
 
 
 def _stop_signals(task: Task, config: Config) -> tuple[tuple[int, int], ...]:
@@ -455,72 +396,3 @@ def _stop_signals(task: Task, config: Config) -> tuple[tuple[int, int], ...]:
             handling.on_cancel or [(signal.SIGTERM.value, parse_duration(config.kill_grace))]
         )
     return (handling.on_limit if task.stop_reason is Reason.TIMEOUT else ()) or handling.on_cancel
-
-
-def _requeued_by(task: Task, at: float) -> int:
-    """Whatever a job does once it is warned, it runs again: it may have saved its work and exited with 0."""
-    preemption = task.preemption
-    if (
-        preemption
-        and preemption.how == "requeue"
-        and task.warned <= at
-        and task.stop_reason in (None, Reason.CANCELLED)
-    ):
-        return preemption.number
-    return 0
-
-
-def _never_started(task: Task, problem: str, at: int) -> Finding:
-    """The outcome of an attempt that did not get past its prolog."""
-    failed = Finding(task.attempt, Status.FINISHED_FAIL, None, at)
-    if task.stop_reason is not None:
-        when = "during the prolog" if len(task.allocation.shares) == 1 else "before its hosts were ready"
-        detail, preemption = f"{task.stop_detail}, {when}", _requeued_by(task, task.stopped)
-        return structs.replace(failed, reason=task.stop_reason, detail=detail, preemption=preemption)
-    return structs.replace(failed, reason=Reason.LAUNCH, detail=problem, host_fault=True)
-
-
-def _over_memory(task: Task) -> str:
-    return f"it went over its limit of {format_size(task.spec.memory_limit or 0)} of memory"
-
-
-def _outcome(task: Task, watch: _Watch, end: Exit) -> Finding:
-    # From the monotonic clock, so that a step of the wall clock cannot make a run time wrong.
-    finished_at = task.started_at + max(round((end.at - task.began) * 1000), 0)
-    if end.problem is not None:
-        return Finding(
-            task.attempt,
-            Status.FINISHED_FAIL,
-            None,
-            finished_at,
-            reason=Reason.LAUNCH,
-            detail=end.problem,
-            host_fault=end.host_fault,
-        )
-    reason, detail, preemption = None, "", _requeued_by(task, end.at)
-    if task.placeholder and end.out_of_memory:  # a task was killed, and that may be why the job was stopped
-        reason, detail, preemption = Reason.MEMORY, _over_memory(task), 0
-    elif task.stop_reason is not None and task.stopped <= end.at:  # or else it ended by itself first
-        reason, detail = task.stop_reason, task.stop_detail
-    elif preemption:
-        reason, detail = Reason.CANCELLED, PREEMPTED
-    elif end.out_of_memory:
-        reason, detail = Reason.MEMORY, _over_memory(task)
-    elif end.code is None and end.signal is None:
-        reason, detail = Reason.LOST, "the processes that watched it were killed, so its exit status is unknown"
-    elif end.code != 0:
-        reason = Reason.FAILED
-    return Finding(
-        task.attempt,
-        {None: Status.FINISHED_OK, Reason.LOST: Status.LOST}.get(reason, Status.FINISHED_FAIL),
-        task.started_at,
-        finished_at,
-        end.code,
-        end.signal,
-        reason,
-        detail,
-        cpu_ms=(watch.cpu_ms or None) if end.cpu_ms is None else max(end.cpu_ms, watch.cpu_ms),
-        peak_memory=max(end.peak_memory or 0, watch.peak_memory) or None,
-        preemption=preemption,
-        post_failed=end.post_failed,
-    )

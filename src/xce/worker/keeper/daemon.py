@@ -19,9 +19,12 @@ from xce.net import logs
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
 from xce.protocol.keeper import FromKeeper, Retire, ToKeeper
-from xce.worker.keeper import core, procs
+from xce.worker.keeper import procs
+from xce.worker.keeper.actions import Freeze, Kill, SiteAction, Spawn, ToWorker, Write
+from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.folder import ALREADY_KEPT, Folder
 from xce.worker.keeper.jobs import Jobs
+from xce.worker.keeper.observations import Now
 from xce.worker.keeper.prologs import Prologs
 from xce.worker.keeper.spool import Spool
 
@@ -36,12 +39,12 @@ UNSENT_BYTES = 1 << 30  # a worker that falls this far behind is dropped
 _decode = msgpack.Decoder(ToKeeper).decode
 
 
-def _now() -> core.Now:
+def _now() -> Now:
     """A stall between reading the two clocks would shift a job's finish time by as much."""
     while True:
         before, wall, after = time.monotonic(), now_ms(), time.monotonic()
         if after - before < 0.001:
-            return core.Now(wall, after)
+            return Now(wall, after)
 
 
 class KeeperDaemon:
@@ -49,7 +52,7 @@ class KeeperDaemon:
         self._folder = folder
         self._spool = Spool(folder.spool)
         ledger = self._spool.recover()
-        self._core = core.Keeper(procs.boot_id(), self._spool.id, ledger, self._spool.archive)
+        self._core = Keeper(procs.boot_id(), self._spool.id, ledger, self._spool.archive)
         self._selector = selectors.DefaultSelector()
         self._jobs = Jobs(self._core, folder, host, self._selector)
         self._prologs = Prologs(self._core, folder, host, self._selector, _now)
@@ -106,7 +109,7 @@ class KeeperDaemon:
             and os.path.isdir(self._folder.spool)
         )
 
-    def _tick(self, now: core.Now) -> None:
+    def _tick(self, now: Now) -> None:
         self._next_tick = now.monotonic + TICK
         self._jobs.poll()
         self._core.tick(now)
@@ -128,17 +131,17 @@ class KeeperDaemon:
     def _carry_out(self) -> None:
         while actions := self._core.drain(with_news=not self._is_gathering()):
             launches: list[Launch] = []
-            signals: list[core.Kill | core.Freeze] = []
-            site_actions: list[core.SiteAction] = []
+            signals: list[Kill | Freeze] = []
+            site_actions: list[SiteAction] = []
             for action in actions:
                 match action:
-                    case core.Write(record):
+                    case Write(record):
                         self._spool.append(record)
-                    case core.ToWorker(message):
+                    case ToWorker(message):
                         self._tell(message)
-                    case core.Spawn(launch):
+                    case Spawn(launch):
                         launches.append(launch)
-                    case core.Kill() | core.Freeze():
+                    case Kill() | Freeze():
                         signals.append(action)
                     case _:
                         site_actions.append(action)

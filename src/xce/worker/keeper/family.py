@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from xce.worker.keeper import cgroups, procs
-from xce.worker.keeper.core import NEVER_STARTED, Exit, Kill, Sample
+from xce.worker.keeper.actions import Kill
+from xce.worker.keeper.findings import NEVER_STARTED
 from xce.worker.keeper.notes import Note, Stage, read_note
+from xce.worker.keeper.observations import Exit, Sample
 from xce.worker.keeper.pool import Handle
 from xce.worker.keeper.tasks import PROCESS_NAME
 

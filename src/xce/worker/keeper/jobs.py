@@ -17,11 +17,13 @@ from xce.protocol.daemons import Launch
 from xce.protocol.framing import frame
 from xce.worker.keeper import cgroups, procs
 from xce.worker.keeper.account import is_anothers
-from xce.worker.keeper.core import Exit, Freeze, Keeper, Kill, Sample
+from xce.worker.keeper.actions import Freeze, Kill
+from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.family import Family
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.launcher import Order, exit_of, tidy_up
 from xce.worker.keeper.notes import Note, Stage, read_note, write_note
+from xce.worker.keeper.observations import Exit, Sample
 from xce.worker.keeper.pool import Handle, Pool
 from xce.worker.keeper.program import Starter
 from xce.worker.keeper.strays import Strays

@@ -22,9 +22,9 @@ from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
 from xce.worker.keeper import account, cgroups, procs
-from xce.worker.keeper.core import Exit
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Note, Stage, write_note
+from xce.worker.keeper.observations import Exit
 from xce.worker.keeper.placeholder import Interactive, spawn_placeholder, spawn_server
 from xce.worker.keeper.program import LaunchFailed, Program, Starter, leaves_files, script_path, step, unpack_command
 

@@ -11,7 +11,7 @@ from xce.model import envelope
 from xce.model.attempt import Attempt
 from xce.model.errors import Damaged
 from xce.protocol.framing import frame
-from xce.worker.keeper.core import Exit
+from xce.worker.keeper.observations import Exit
 from xce.worker.keeper.procs import Identity
 
 log = logging.getLogger(__name__)

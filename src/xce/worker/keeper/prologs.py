@@ -14,9 +14,11 @@ from typing import NoReturn
 from xce.model.attempt import Attempt, Finding, Reason, Status
 from xce.site_command import Failed, SiteCommand
 from xce.worker.keeper import procs
-from xce.worker.keeper.core import Keeper, Now, RunEpilog, RunProlog, SiteAction, StopProlog
+from xce.worker.keeper.actions import RunEpilog, RunProlog, SiteAction, StopProlog
+from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.environment import attempt_variables
 from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.observations import Now
 from xce.worker.keeper.records import Task
 from xce.worker.keeper.report import append_report
 
