@@ -91,7 +91,7 @@ def test_without_a_primary_it_says_so_and_far_behind_it_catches_up(cluster):
     assert cluster.json("status")["api"] == server.url
     assert "4 daemons answered" in cluster.xce("doctor", status=None).stdout
 
-    with api.events(jobs=False) as events, anonymous(server.url) as balancer:
+    with api.events(status_only=True) as events, anonymous(server.url) as balancer:
         freeze((primary := site.primary).pid)
         next(data for _, _, data in events if not data["current"])
         assert [balancer.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]

@@ -151,7 +151,7 @@ def test_hosts_queues_usage_shares_and_the_timeline(shared, api):
     assert host.keys() == shapes.Host.__annotations__.keys()
     assert api.all("/hosts")[0]["status"] == ["CLOSED"]
     queues = api.get("/queues")["items"]
-    assert all(ours.items() <= theirs.items() for ours, theirs in zip(queues, shared.json("queues"), strict=True))
+    assert queues == shared.json("queues")
     assert [queue["pending"] for queue in queues if queue["name"] == "small"] == [3]
     assert "CLOSED" in " ".join(api.get(f"/jobs/{job}/why")["lines"])
     until(lambda: api.get("/timeline", window="10m")["items"][-1]["waiting"] == 3, "the timeline to show them waiting")

@@ -81,7 +81,7 @@ def test_streams_are_limited_and_stalled_clients_are_dropped(personal):
 
         stalled = [ask(f"jobs/{job}/logs"), send("GET /healthz HTT"), send("")]
         assert stalled[0].recv(12) == b"HTTP/1.1 200"
-        streams = [ask("events?jobs=false") for _ in range(limits.STREAMS_PER_USER + 4)]
+        streams = [ask("events?status_only=true") for _ in range(limits.STREAMS_PER_USER + 4)]
         statuses = [stream.recv(12)[-3:] for stream in streams]
         assert sorted(statuses) == [b"200"] * (limits.STREAMS_PER_USER - 1) + [b"429"] * 5
         patient = streams.pop(statuses.index(b"200"))

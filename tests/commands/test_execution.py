@@ -27,7 +27,7 @@ def test_input_patterns_and_appending(idle):
 
 
 def test_pre_and_post_commands(idle):
-    post = "--post", "echo post $XCE_EXIT_CODE; exit 9"
+    post = "--post", "echo post $XCE_EXIT_STATUS; exit 9"
     plain = idle.submit("echo main; exit 3", "--pre", "echo pre $XCE_JOB_ID", *post, "--output", "plain")
     barred = idle.submit("echo main", "--pre", "exit 4", *post, "--output", "barred")
     stubborn = idle.submit(f"trap '' TERM; echo main; {FOREVER}", *post, "--output", "stubborn")
@@ -96,7 +96,7 @@ def test_variables_are_filled_in_on_the_host_and_not_passed_to_another_job(idle)
     }
     script = """
         echo "$ID|$ARRAY|$SLOTS|$TEXT|${PATH2-unset}|$(wc -l < $FILE)"
-        [ $XCE_ARRAY_INDEX = 0 ] || xce submit --output inner -- sh -c 'echo "[$ID$TEXT$XCE_JOB_VARIABLES]"'
+        [ $XCE_ARRAY_INDEX = 0 ] || xce submit --output inner -- sh -c 'echo "[$ID$TEXT$XCE_INTERNAL_VARIABLES]"'
     """
     options = {"array": [(0, 5, 4)], "resources": {"slots": 2}, "output": b"out-%e"}
     job = submit_request(idle, script, options, variables=variables)

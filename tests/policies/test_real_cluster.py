@@ -41,7 +41,7 @@ def test_backfill_and_fcfs_and_the_remedy_that_why_gives(personal):
         "needs slots=4 with 1 of 4 free" in said and f"job {first} (first) of {getpass.getuser()} holds slots=3" in said
     )
     assert (found["place"], found["remedy"]["options"]) == (2, ["--cpus", "1"])
-    assert seconds_of(found["estimated_start"]) == pytest.approx(
+    assert seconds_of(found["estimated_start_at"]) == pytest.approx(
         seconds_of(personal.job(first)["started_at"]) + 3600, abs=60
     )
     assert f"could delay job {wide}" in personal.xce("why", long).stdout
@@ -163,7 +163,7 @@ def test_a_closed_run_window_suspends_jobs_and_opens_by_the_clock(personal):
     assert "it is LOCKEDW" in personal.xce("why", waiting).stdout
     personal.configure(f"queues: {{normal: {closed_for(3600)}}}")
     assert kinds(personal, waiting) == ["run_window"]
-    assert why(personal, waiting)["estimated_start"]
+    assert why(personal, waiting)["estimated_start_at"]
     personal.configure(f"queues: {{normal: {closed_for(3)}}}")
     latch.open()
     personal.xce("wait", running, waiting)

@@ -21,7 +21,7 @@ if job["cpus"] > 2:
     sys.exit("ask for at most 2 CPUs")
 if job["time_limit_seconds"] is None:
     job |= {"time_limit_seconds": 3600, "queue": "long", "memory_bytes": 1 << 30, "resources": {"licence": 2}}
-    job["environment"]["SITE"] = "ours"
+    job["env"]["SITE"] = "ours"
     print("Without --time, it gets an hour.", file=sys.stderr)
 job["priority"] = min(job["priority"], 10)
 print(json.dumps(job))
@@ -53,7 +53,7 @@ def test_the_filter_edits_or_refuses_what_is_submitted_or_modified(cluster, site
     assert (edited.stdout, edited.stderr) == ("1\n", "xce: Without --time, it gets an hour.\n")
     row = cluster.job(1)
     assert (row["queue"], row["time_limit_seconds"], row["memory_bytes"]) == ("long", 3600, 1 << 30)
-    assert "the submit filter changed environment, memory_bytes, queue, resources, time_limit" in cluster.story(1)
+    assert "the submit filter changed env, memory_bytes, queue, resources, time_limit" in cluster.story(1)
 
     assert "refused job 1: ask for at most 2" in cluster.xce("modify", 1, "--cpus", 3, status=1).stderr
     cluster.xce("modify", 1, "--priority", 99)

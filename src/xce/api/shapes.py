@@ -94,10 +94,10 @@ class Obstacle(TypedDict):
 
 class Why(TypedDict):
     id: int
-    states: Counts
+    counts: Counts
     obstacles: list[Obstacle]
     place: int | None
-    estimated_start: Time | None
+    estimated_start_at: Time | None
     remedy: dict[str, Any] | None
     lines: list[str]
 
@@ -114,7 +114,6 @@ class Host(TypedDict):
     slots: int
     slots_used: int
     jobs: int
-    suspended_slots: int
     memory_bytes: int
     memory_reserved_bytes: int
     resources: list[Amount]

@@ -13,6 +13,8 @@ from xce.home import Home
 from xce.model.ranges import format_job, parse_job
 from xce.model.units import format_duration, format_size
 
+_FOR_DIALECTS = "pending_slots", "running_slots", "suspended_slots"  # of hosts and queues, and not public
+
 
 def jobs(prog: str, argv: list[str]) -> None:
     parser = Parser(
@@ -119,6 +121,6 @@ def _simple_listing(
     as_json = parser.parse_args(argv).json
     found = Connection(Home.find()).call(op)
     if as_json:
-        print_json_list(found)
+        print_json_list({field: row[field] for field in row if field not in _FOR_DIALECTS} for row in found)
     else:
         print_table(headers, map(line, found))

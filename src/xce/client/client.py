@@ -133,7 +133,8 @@ class Client:
     def _follow(self, refs: list[Ref], page: Any, follow: bool) -> Iterator[Event]:
         while True:
             for number, job, index, time, event, detail in page["events"]:
-                yield Event(job, index, datetime.fromisoformat(time), event, detail, f"{page['next'][0]}-{number}")
+                moment, cursor = datetime.fromisoformat(time), f"{page['next'][0]}-{number}"
+                yield Event(id=job, index=index, time=moment, event=event, detail=detail, cursor=cursor)
             if page["ended"] or not (follow or page["more"]):
                 return
             page = self._events(refs, page["next"], _LONGEST_WAIT if follow else 0)

@@ -13,7 +13,7 @@ State = Literal["PEND", "HELD", "RUN", "SUSP", "UNKNOWN", "DONE", "EXIT"]
 Reason = Literal["failed", "cancelled", "timeout", "memory", "dependency", "launch", "lost"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     """A job or an array element, as it was when it was listed. The fields are those of `xce jobs --json`."""
 
@@ -59,7 +59,7 @@ def job_of(row: Row) -> Job:
     return Job(**values)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
     """A line of a job's story. `Client.events(after=event.cursor)` goes on with the next."""
 
@@ -73,6 +73,8 @@ class Event:
 
 class JobFailed(XceError):
     """A function's job ended without a result or an exception: it was killed, or could not start."""
+
+    job: Job
 
     def __init__(self, message: str, job: Job) -> None:
         super().__init__(message)

@@ -33,18 +33,18 @@ Seconds = Annotated[float, Meta(ge=0.001, le=limits.DURATION_MS / 1000)]
 
 
 class Edits(Struct, frozen=True):
-    """What a filter may change. The names are those of `xce jobs --json`."""
+    """What a filter may change. The names are those of `xce jobs --json`, or else of the HTTP API's options."""
 
     name: Text | UnsetType = UNSET
     queue: Text | UnsetType = UNSET
-    project: Text | UnsetType = UNSET
+    project: Text | UnsetType | None = UNSET
     select: Text | UnsetType = UNSET
     priority: Priority | UnsetType = UNSET
     cpus: Positive | UnsetType = UNSET
     memory_bytes: Amount | UnsetType | None = UNSET
     time_limit_seconds: Seconds | UnsetType | None = UNSET
     resources: dict[Text, Amount] = {}
-    environment: dict[str, str] = {}
+    env: dict[str, str] = {}
 
     def as_options(self) -> Options:
         amounts = {SLOTS: self.cpus, MEMORY: 0 if self.memory_bytes is None else self.memory_bytes}
@@ -52,12 +52,12 @@ class Edits(Struct, frozen=True):
         return Options(
             name=self.name,
             queue=self.queue,
-            project=self.project,
+            project="" if self.project is None else self.project,
             select=self.select,
             priority=self.priority,
             time_limit=round(limit * 1000) if isinstance(limit, float) else limit,
             resources=self.resources | {name: amount for name, amount in amounts.items() if amount is not UNSET},
-            environment=tuple(f"{name}={value}".encode() for name, value in self.environment.items()),
+            environment=tuple(f"{name}={value}".encode() for name, value in self.env.items()),
         )
 
 
@@ -127,12 +127,12 @@ def _describe(
         "caller": caller.user,
         "name": spec.name,
         "queue": spec.queue,
-        "project": spec.project,
+        "project": spec.project or None,
         "select": spec.select,
         "priority": spec.priority,
         "host_count": spec.hosts,
         "total_cpus": spec.total_slots,
-        "alternatives": [dict(each.needs + each.shared) for each in (spec.placing or ANYWHERE).alternatives],
+        "any_resource": [dict(each.needs + each.shared) for each in (spec.placing or ANYWHERE).alternatives],
         "labels": spec.extras.labels,
         "gpus": spec.needs.get(GPUS, 0),
         "cpus": spec.needs[SLOTS],
@@ -145,7 +145,7 @@ def _describe(
         "script": None if command.script is None else _text(command.script),
         "pre": _text(execution.pre) or None,
         "post": _text(execution.post) or None,
-        "environment": {_text(name): _text(value) for name, value in environment.items()},
+        "env": {_text(name): _text(value) for name, value in environment.items()},
     }
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 
-LISTING = "XCE_JOB_VARIABLES"  # names them, so that a job submitted from inside does not inherit them
+LISTING = "XCE_INTERNAL_VARIABLES"  # names them, so that a job submitted from inside does not inherit them
 
 # These differ from job to job, but are the same on all its hosts.
 _OF_THE_JOB = (

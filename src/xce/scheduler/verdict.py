@@ -51,10 +51,10 @@ def as_json(job: int, counts: dict[str, int], found: Explanation | None, problem
     remedy = found and found.remedy
     return {
         "id": job,
-        "states": counts,
+        "counts": counts,
         "obstacles": obstacles,
         "place": found and found.place,
-        "estimated_start": format_time(found.starts) if found and found.starts is not None else None,
+        "estimated_start_at": format_time(found.starts) if found and found.starts is not None else None,
         "remedy": {"options": wording.options(found.spec, remedy.spec), "hosts": remedy.hosts}
         if found and remedy
         else None,

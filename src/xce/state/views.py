@@ -254,15 +254,14 @@ def whole(job: Job) -> Row:
 
 
 def queues(state: State, now: int) -> list[Row]:
-    counted = "pending", "running", "held", "suspended", "pending_slots", "running_slots", "suspended_slots"
+    counted = "pending", "running", "pending_slots", "running_slots", "suspended_slots"
     totals: defaultdict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(counted, 0))
     for name, backlog in state.jobs.backlogs().items():
-        totals[name] |= {"pending": backlog.elements, "held": backlog.held, "pending_slots": backlog.slots}
+        totals[name] |= {"pending": backlog.elements, "pending_slots": backlog.slots}
     for run in state.runs.values():
         if run.spec and run.standing is Standing.CURRENT:
             its, paused = totals[run.spec.queue], run.paused_since is not None
             its["running"] += 1
-            its["suspended"] += paused
             for share in run.allocation.shares:
                 its["suspended_slots" if paused else "running_slots"] += share.amounts.get(SLOTS, 0)
     return [

@@ -20,7 +20,7 @@ export class Pulse {
   start() {
     if (this.#source) return;
     clearTimeout(this.#timer);
-    this.#source = new EventSource(url("events", { jobs: false }));
+    this.#source = new EventSource(url("events", { status_only: true }));
     this.#source.addEventListener("status", (event) => this.#heard(JSON.parse(event.data)));
     this.#source.onerror = () => this.#lost();
     this.#timer = setTimeout(() => this.#lost(), SILENT_FOR);

@@ -47,7 +47,8 @@ async def get_status(request: Call) -> shapes.Status:
 async def list_hosts(request: Call, limit: Limit = limits.PAGE, cursor: Cursor = None) -> shapes.Hosts:
     async with request.mirror.reading() as state:
         names = sorted(name for name in state.hosts if name >= (cursor or ""))
-        rows = views.hosts(state, now_ms(), names[:limit])
+        found = views.hosts(state, now_ms(), names[:limit])
+    rows = [{field: row[field] for field in shapes.Host.__annotations__} for row in found]
     return shapes.Hosts(cast("list[shapes.Host]", rows), names[limit] if len(names) > limit else None)
 
 

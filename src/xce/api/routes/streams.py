@@ -95,7 +95,7 @@ async def get_events(
     after: Annotated[str | None, QueryParameter(description="An event's id, or a list's `last_event`.")] = None,
     resumed: Annotated[str | None, HeaderParameter(name="Last-Event-ID", description="It overrides `after`.")] = None,
     job: JobId = None,
-    jobs: Annotated[bool, QueryParameter(description="If false, only `status` events are sent.")] = True,
+    status_only: Annotated[bool, QueryParameter(description="Leave out the `job` events.")] = False,
     follow: Annotated[bool, QueryParameter(description="If false, it ends at the present.")] = True,
 ) -> Stream:
     generation, number = await request.mirror.archive.extent()
@@ -106,7 +106,7 @@ async def get_events(
         if int(match[1]) != generation or int(match[2]) > number:
             raise Refusal(410, _GONE, field)
         number = int(match[2])
-    events = _events(request, generation, number, job, jobs=jobs, follow=follow)
+    events = _events(request, generation, number, job, jobs=not status_only, follow=follow)
     return await _begin(request, events, "text/event-stream")
 
 

@@ -14,7 +14,7 @@ from xce.model import limits
 from xce.model.templates import format_counts, literal
 
 # These are for srun. They do not start with SLURM_, because Snakemake removes those.
-GPU_LISTS, LEDGER = "XCE_GPU_LISTS", "XCE_STEP_LEDGER"
+GPU_LISTS, LEDGER = "XCE_INTERNAL_GPU_LISTS", "XCE_INTERNAL_STEP_LEDGER"
 
 # The job's host fills these in.
 _TEMPLATES = {

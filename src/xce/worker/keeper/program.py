@@ -114,7 +114,7 @@ class Program:
         self._prepare(argv)
 
     def prepare_post(self, status: int, groups: tuple[str, ...]) -> None:
-        self._environment[b"XCE_EXIT_CODE"] = b"%d" % status
+        self._environment[b"XCE_EXIT_STATUS"] = b"%d" % status
         self._appends, self._input, self._groups = (True, True), b"", groups
         self._prepare([_SHELL, b"-c", self._execution.post])
 

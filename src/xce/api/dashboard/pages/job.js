@@ -84,7 +84,7 @@ export function jobPage({ job: named, query, session, redraw, refresh }) {
 
 const sentence = (phrase) => phrase.charAt(0).toUpperCase() + phrase.slice(1);
 
-function whyCard({ lines, obstacles, estimated_start: start }) {
+function whyCard({ lines, obstacles, estimated_start_at: start }) {
   const holders = [...new Set(obstacles.flatMap((obstacle) => obstacle.holders.map(({ id }) => id)))];
   return ui.card(
     "Why it waits",
