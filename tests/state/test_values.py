@@ -84,7 +84,9 @@ def test_a_parser_either_accepts_or_says_why_not(text):
         (parse_duration, "300ms", 300),
         *((parse_duration, text, 5_400_000) for text in ("1h30m", "1:30:00", "1.5h", "90 min", "5400s", "1H 30M")),
         (parse_duration, "2-01:00:00", 49 * HOUR),
-        *((parse_size, text, 3 << 29) for text in ("1.5G", "1536M", "1.5 GiB", "1.5gb")),
+        *((parse_duration, text, 336 * HOUR) for text in ("2w", "2 weeks", "1w  7d", "14\N{NO-BREAK SPACE}days")),
+        *((parse_size, text, 3 << 29) for text in ("1.5G", "1536M", "1.5 GiB", "1.5gb", "1.5\N{THIN SPACE}GB")),
+        (parse_size, "512 bytes", 512),
         (parse_array, "1-1000:2%50", ([(1, 1000, 2)], 50)),
         (parse_array, "0, 5-6", ([(0, 0, 1), (5, 6, 1)], None)),
         (parse_array, "%3", (None, 3)),
@@ -97,13 +99,25 @@ def test_spellings(parse, text, value):
 
 
 @pytest.mark.parametrize(
-    ("text", "hours"), [("now", 0), ("+2h", 2), ("now+1h", 1), ("13:00", 1), ("11:00", 23), ("2030-01-16", 12)]
+    ("text", "hours"),
+    [
+        *(("now", 0), ("+2h", 2), ("now+1h", 1), ("1w", 168), ("13:00", 1), ("11:00", 23), ("10pm", 10)),
+        *(("12:00 AM", 12), ("12pm", 0), ("Tomorrow", 12), ("tomorrow 8am", 20), ("today 13:00", 1)),
+        *(("2030-01-16", 12), ("20300116", 12), ("2030/1/16 1:00", 13), ("2030-01-16T01:00:00", 13)),
+    ],
 )
 def test_times(text, hours):
     assert parse_time(text, NOON) == NOON + hours * HOUR
 
 
+@pytest.mark.parametrize("text", ["01/02/2030", "13pm", "10", "today 10", "1801011012345", "2030-02-30", ""])
+def test_a_time_that_could_mean_two_things_or_none_is_refused(text):
+    with pytest.raises(BadInput, match="is not a time: write it like"):
+        parse_time(text, NOON)
+
+
 def test_a_time_with_a_zone_prints_in_utc():
+    assert format_time(parse_time("2030-01-31 22:30 UTC", NOON)) == "2030-01-31T22:30:00.000Z"
     assert format_time(parse_time("2030-01-31T22:30:00.25+02:00", NOON)) == "2030-01-31T20:30:00.250Z"
 
 

@@ -63,6 +63,10 @@ def test_times_in_the_past(oslo):
         "08:00": "2030-01-31 08:00",
         "22:30": "2030-01-30 22:30",
         "now": "2030-01-31 12:00",
+        "yesterday": "2030-01-30",
+        "10pm": "2030-01-30 22:00",
+        "2w": "2030-01-17 12:00",
+        "now-1h": "2030-01-31 11:00",
     }
     meant |= {"3 hours ago": "2030-01-31 09:00", "2030-01-02": "2030-01-02", "2030-01-02T10:00Z": "2030-01-02 11:00"}
     assert {text: parse_past(text, now) for text in meant} == {text: at(moment) for text, moment in meant.items()}

@@ -24,6 +24,7 @@ from xce.model.option_values import (
 )
 from xce.model.ranges import parse_array, parse_jobs
 from xce.model.resources import BUILT_IN, MEMORY, SLOTS
+from xce.model.text import entire, from_interpreter_line, unix_line_ends
 from xce.model.tokens import Token
 from xce.model.units import now_ms, parse_duration, parse_size, parse_time
 from xce.protocol.requests import Amount, Dependency, IsAll, IsJob, JobRef, Options, Submit, TaskCount, TaskRequest
@@ -87,7 +88,7 @@ class JobOptions(_AsGiven, forbid_unknown_fields=True):
 class Submission(JobOptions):
     command: Annotated[list[str], Meta(description="A program and its arguments, or a script's arguments.")] = []
     script: Annotated[str, Meta(min_length=1)] | UnsetType = UNSET
-    umask: Annotated[str, Meta(pattern="^0?[0-7]{3}$")] = "022"
+    umask: Annotated[str, Meta(pattern=entire("0?[0-7]{3}"))] = "022"
     input: Path | UnsetType = UNSET
     append: bool = False
     pre: str = ""
@@ -105,8 +106,6 @@ def _read(body: Struct, into: dict[str, Any], field: str, convert: Callable[[Any
 def to_options(body: JobOptions, token: Token) -> Options:
     options: dict[str, Any] = {name: getattr(body, name) for name in _AS_GIVEN}
     options["hold"] = body.hold is True
-    if any(name.endswith("\n") for name in options["labels"]):  # which the `$` of their pattern lets through
-        raise Refusal(400, f"labels: that is not a valid name: {limits.IDENTIFIER_RULE}.", "labels")
     resources = options["resources"] = {}
     read, need = partial(_read, body, options), partial(_read, body, resources)
     need("resources", _resources)
@@ -144,7 +143,9 @@ def to_options(body: JobOptions, token: Token) -> Options:
 
 def to_submit(body: Submission, token: Token, key: str) -> Submit:
     """There is no submitter's process to take after, so the job starts as cron would start it."""
-    script = None if body.script is UNSET else body.script.removeprefix("\ufeff").replace("\r\n", "\n").encode()
+    script = None
+    if body.script is not UNSET:
+        script = from_interpreter_line(unix_line_ends(body.script.removeprefix("\ufeff").encode()))
     if script is not None and not script.strip():
         raise Refusal(400, "script: it is empty.", "script")
     if script is None and not (body.command[0] if body.command else body.items):

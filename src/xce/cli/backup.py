@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import BinaryIO
 
 from xce.cli.parsing import Parser
+from xce.cli.terminal import print_line
 from xce.client.connection import Connection
 from xce.home import Home, replacing
 from xce.model.errors import BadInput
@@ -32,7 +33,7 @@ def backup(prog: str, argv: list[str]) -> None:
         while not _receive(connection, file):
             file.seek(0)
             file.truncate()
-    print(f"Saved {format_size(os.path.getsize(path))} in {path}.")
+    print_line(f"Saved {format_size(os.path.getsize(path))} in {path}.")
 
 
 def _receive(connection: Connection, file: BinaryIO) -> bool:

@@ -6,7 +6,7 @@ import time
 
 from xce.cli.daemons import parse_addresses
 from xce.cli.parsing import Parser, checked, whole
-from xce.cli.terminal import count, print_table, printable
+from xce.cli.terminal import count, print_line, print_table
 from xce.client.connection import Connection
 from xce.home import Home, is_locked
 from xce.model.errors import BadInput, XceError
@@ -42,7 +42,7 @@ def init(prog: str, argv: list[str]) -> None:
             store_options.require_reachable(store)
         new_home.create(home, arguments.controllers, settings, store)
     start = "`xce controller`, `xce scheduler` and `xce worker`" if arguments.controllers else "`xce up`"
-    print(f"Made a cluster in {home.path}. Start it with {start}.")
+    print_line(f"Made a cluster in {home.path}. Start it with {start}.")
 
 
 def up(prog: str, argv: list[str]) -> None:
@@ -55,7 +55,7 @@ def up(prog: str, argv: list[str]) -> None:
     slots, home = parser.parse_args(argv).slots, Home.find()
     started = bring_up(home, slots)
     total = sum(host["slots"] for host in Connection(home).call("Hosts") if not host["status"])
-    print(f"The cluster in {home.path} is {'up' if started else 'running'}, with {count(total, 'slot')}.")
+    print_line(f"The cluster in {home.path} is {'up' if started else 'running'}, with {count(total, 'slot')}.")
 
 
 def down(prog: str, argv: list[str]) -> None:
@@ -67,10 +67,10 @@ def down(prog: str, argv: list[str]) -> None:
     )
     home = Home.find()
     if not home.exists():
-        print(f"There is no cluster in {home.path}.")
+        print_line(f"There is no cluster in {home.path}.")
         return
     require_personal(home)
-    print(f"The cluster in {home.path} {'has stopped' if bring_down(home) else 'was not running'}.")
+    print_line(f"The cluster in {home.path} {'has stopped' if bring_down(home) else 'was not running'}.")
     if running := [job for name in sorted(os.listdir(home.workers)) for job in _still_running(home, name)]:
         print(f"{count(len(running), 'job')} will go on running, and the next `xce up` records how each ended:")
         print_table(("JOB", "NAME", "HOST"), running)
@@ -105,9 +105,9 @@ def status(prog: str, argv: list[str]) -> None:
     if as_json:
         print(json.dumps(found, indent=2))
         return
-    print(f"The cluster in {home.path} has its primary at {found['primary']}.")
+    print_line(f"The cluster in {home.path} has its primary at {found['primary']}.")
     print_table(
         ("ROLE", "PID", "NAME"), [(daemon["role"], daemon["pid"], daemon["name"]) for daemon in found["daemons"]]
     )
     for fault in found["faults"]:
-        print(f"Fault: {printable(fault)}")
+        print_line(f"Fault: {fault}")

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 
 from xce.cli.parsing import Parser
 from xce.compat.dialect import NAMES, commands_folder, dialect, interpreter_folder
@@ -24,4 +25,5 @@ def compat(prog: str, argv: list[str]) -> None:
     for name in names:
         exports |= dialect(name).exports
     for variable, value in exports.items():
-        print(f"export {variable}={shlex.quote(value)};")
+        # As bytes, since a folder's name must reach the shell as it is, whatever its encoding.
+        sys.stdout.buffer.write(os.fsencode(f"export {variable}={shlex.quote(value)};\n"))

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from xce.cli.parsing import Parser
-from xce.cli.terminal import say
+from xce.cli.terminal import print_line, say
 from xce.cli.values import read_file
 from xce.client.connection import Connection
 from xce.home import Home
@@ -39,14 +39,14 @@ def config(prog: str, argv: list[str]) -> None:
     match arguments.action:
         case "check":
             load(arguments.file)
-            print(f"{arguments.file} is valid.")
+            print_line(f"{arguments.file} is valid.")
         case "build":
             _write_built(arguments.file, arguments.output)
         case "apply":
             settings = msgspec.to_builtins(load(arguments.file, replacing=True))
             if warning := Connection(Home.find()).write("ApplyConfig", config=settings)["warning"]:
                 say(warning)
-            print(f"Applied {arguments.file}.")
+            print_line(f"Applied {arguments.file}.")
         case "show":
             running = Connection(Home.find()).call("ShowConfig")
             print(json.dumps(running, indent=2) if arguments.json else config_file.to_yaml(running).rstrip())

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +13,7 @@ import msgspec
 from xce.cli import diagnosis
 from xce.cli.diagnosis import Finding
 from xce.cli.parsing import Parser
-from xce.cli.terminal import printable
+from xce.cli.terminal import print_line
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.address import parse_address
@@ -46,7 +45,8 @@ def doctor(prog: str, argv: list[str]) -> int:
     if as_json:
         print(json.dumps(msgspec.to_builtins(findings), indent=2))
     else:
-        sys.stdout.writelines(printable(line) + "\n" for line in _lines(findings))
+        for line in _lines(findings):
+            print_line(line)
     return any(finding.status == "fail" for finding in findings)
 
 

@@ -9,6 +9,7 @@ from xce.cli.terminal import count, say
 from xce.cli.values import read_file
 from xce.model import limits
 from xce.model.errors import BadInput
+from xce.model.text import from_interpreter_line, unix_line_ends
 
 # A long dash that starts a word, or a curly quote that starts a word or a value.
 _TYPOGRAPHIC = r"([\u2010-\u2015\u2212])[-a-z]|(?:[\w=-]*=)?([\u2018-\u201f])"
@@ -24,12 +25,6 @@ def read_text(path: str, limit: int) -> bytes:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise BadInput(f"{path} is saved as UTF-16. Save it as UTF-8.")
     return data.removeprefix(codecs.BOM_UTF8)
-
-
-def unix_line_ends(script: bytes) -> bytes:
-    if b"\0" in script:  # a script may carry an archive, which must stay as it is
-        return script
-    return script.replace(b"\r\n", b"\n") if b"\n" in script else script.replace(b"\r", b"\n")
 
 
 def read_items(path: str) -> list[bytes]:
@@ -67,10 +62,8 @@ def read_script(path: str, *, before_divider: bool) -> bytes:
 
 
 def ready_to_run(script: bytes, path: str) -> bytes:
-    """A #! line counts even after blank lines, which a here-document often has."""
-    if script.lstrip().startswith(b"#!"):
-        return script.lstrip()
-    if path.lower().endswith((".py", ".r", ".pl", ".rb", ".jl", ".js", ".tcl")):
+    script = from_interpreter_line(script)
+    if not script.startswith(b"#!") and path.lower().endswith((".py", ".r", ".pl", ".rb", ".jl", ".js", ".tcl")):
         raise BadInput(f"{path} has no #! line, so it would run under /bin/sh. Add one that names its interpreter.")
     return script
 

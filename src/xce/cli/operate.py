@@ -4,7 +4,7 @@ import os
 import time
 
 from xce.cli.parsing import Parser, checked
-from xce.cli.terminal import count, say
+from xce.cli.terminal import count, print_line, say
 from xce.cli.values import parse_name, parse_text
 from xce.client.connection import Connection
 from xce.home import Home
@@ -63,19 +63,19 @@ def host(prog: str, argv: list[str]) -> int:
         case "revoke":
             connection.write("Revoke", name=name)
             is_controller = ":" in name
-            print(
+            print_line(
                 f"The controller at {name} is retired."
                 if is_controller
                 else f"The certificates and tokens of {name} are void."
             )
             if any(host["name"] == name for host in connection.call("Hosts")):
-                print(f"`xce host forget {name}` frees its jobs.")
+                print_line(f"`xce host forget {name}` frees its jobs.")
         case "drain":
             connection.write("ControlHost", action="close", host=name, reason=arguments.reason)
             return _await_idle(connection, name, arguments.timeout)
         case other:
             connection.write("ControlHost", action=other, host=name, reason=arguments.reason)
-            print(f"Host {name} {_HOST_ACTIONS[other][1]}.")
+            print_line(f"Host {name} {_HOST_ACTIONS[other][1]}.")
     return 0
 
 
@@ -104,7 +104,7 @@ def _await_idle(connection: Connection, name: str, timeout: float | None) -> int
         if busy != said:
             say(f"Host {name} is closed. Waiting for {count(said := busy, 'slot')} to come free.")
         time.sleep(0.5)
-    print(f"Host {name} is closed and idle.")
+    print_line(f"Host {name} is closed and idle.")
     return 0
 
 
@@ -119,4 +119,4 @@ def queue(prog: str, argv: list[str]) -> None:
     parser.add_argument("name", type=checked(parse_text), metavar="NAME")
     arguments = parser.parse_args(argv)
     Connection(Home.find()).write("ControlQueue", action=arguments.action, queue=arguments.name)
-    print(f"Queue {arguments.name} {_QUEUE_ACTIONS[arguments.action]}.")
+    print_line(f"Queue {arguments.name} {_QUEUE_ACTIONS[arguments.action]}.")

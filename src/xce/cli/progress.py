@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from xce.cli.terminal import printable, say
+from xce.cli.terminal import say
+from xce.model.text import printable
 
 QUIET_FOR = 1.0
 LINE_EVERY = 10.0  # where there is no terminal

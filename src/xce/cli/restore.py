@@ -11,7 +11,7 @@ from pathlib import Path
 from xce.cli import new_home, store_options
 from xce.cli.daemons import parse_addresses
 from xce.cli.parsing import Parser, checked
-from xce.cli.terminal import count
+from xce.cli.terminal import count, print_line
 from xce.client.connection import Connection
 from xce.home import Cluster, Home, write_durably
 from xce.model import config_file
@@ -73,11 +73,11 @@ def _restore_file(arguments: argparse.Namespace) -> None:
         aside = _install(home, draft, cluster)
 
     active = count(len(state.jobs) - len(state.ended_jobs), "active job")
-    print(f"Restored the backup of {format_time(manifest.made_at)}, with {active}, in {home.path}.")
+    print_line(f"Restored the backup of {format_time(manifest.made_at)}, with {active}, in {home.path}.")
     if not cluster.personal:  # on a new machine, a forgotten --store would otherwise go unnoticed
         print(f"Its log is in {'etcd' if store else 'SQLite, on this machine alone; --store puts it in etcd'}.")
     if histories:
-        print(f"What was there is now in {aside}.")
+        print_line(f"What was there is now in {aside}.")
     else:
         shutil.rmtree(aside)
     start = "`xce up`" if cluster.personal else "`xce controller`"

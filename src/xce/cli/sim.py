@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xce.cli.parsing import Parser
-from xce.cli.terminal import print_table, printable, say
+from xce.cli.terminal import print_line, print_table, say
 from xce.home import Home
 from xce.model.errors import BadInput, XceError
 
@@ -110,7 +110,7 @@ def _replay(path: Path, arguments: Namespace, *, verify: bool, decisions: bool) 
         player = Player(recording, settings)
         try:
             if arguments.interactive:
-                sys.stdin.reconfigure(errors="replace")  # type: ignore[union-attr]
+                sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace", newline=None)  # type: ignore[union-attr]
                 debugger = Debugger(player, _print, _complain, verify=verify)
                 debugger.run()
                 if debugger.met_damage:
@@ -140,7 +140,7 @@ def _export(path: Path) -> int:
 def _print(lines: Iterable["Line"]) -> None:
     for line in lines:
         if isinstance(line, str):
-            sys.stdout.write(f"{printable(line)}\n")
+            print_line(line)
         else:
             print_table(line[0], line[1:])
 

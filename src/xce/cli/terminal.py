@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 
+from xce.model.text import printable, printable_message
+
 _COLOURS = {
     "DONE": "32", "ok": "32", "RUN": "36", "PEND": "33", "HELD": "35", "SUSP": "35",
     "EXIT": "31", "UNKNOWN": "31", "UNAVAIL": "31", "DISCONNECTED": "31",
@@ -12,16 +14,13 @@ _COLOURS = {
 _NARROWEST = 12
 
 
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+def print_line(text: str) -> None:
+    """For any line that holds a name or a path."""
+    sys.stdout.write(printable(text) + "\n")
 
 
 def say(text: str) -> None:
-    """One line, but for the two that quote an expression and mark a place in it."""
-    lines = text.rsplit("\n", 2) if text.endswith(" ^") else [text]
-    print("xce:", "\n".join(map(printable, lines)), file=sys.stderr, flush=True)
+    print("xce:", printable_message(text), file=sys.stderr, flush=True)
 
 
 def count(number: int, noun: str) -> str:

@@ -1,7 +1,7 @@
 """`xce token`."""
 
 from xce.cli.parsing import Parser, checked
-from xce.cli.terminal import print_json_list, print_table
+from xce.cli.terminal import print_json_list, print_line, print_table
 from xce.cli.values import parse_text
 from xce.client import tokens
 from xce.client.connection import Connection
@@ -37,7 +37,7 @@ def token(prog: str, argv: list[str]) -> None:
         for given in arguments.tokens:
             name = tokens.digest(given)[:ID_LENGTH] if given.startswith(tokens.PREFIX) else given
             connection.write("RevokeToken", id=name)
-            print(f"Token {name} is void.")
+            print_line(f"Token {name} is void.")
     elif arguments.json:
         print_json_list(connection.call("Tokens"))
     else:

@@ -7,11 +7,12 @@ from typing import Any
 
 from xce.cli import past
 from xce.cli.parsing import Parser, checked
-from xce.cli.terminal import print_json_list, print_table, printable, say
+from xce.cli.terminal import print_json_list, print_table, say
 from xce.cli.values import parse_label
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.errors import BadInput, suggest
+from xce.model.text import printable
 from xce.sim.figures import duration, percent
 from xce.sim.usage import PERIODS, WHOSE, Sums, tally
 

@@ -14,7 +14,7 @@ import msgspec
 from xce.cli import past
 from xce.cli.parsing import Parser, checked, whole
 from xce.cli.progress import progress
-from xce.cli.terminal import print_table, printable, say
+from xce.cli.terminal import print_line, print_table, say
 from xce.cli.values import parse_text
 from xce.client.connection import Connection
 from xce.home import Home
@@ -105,7 +105,7 @@ def answer(arguments: Namespace) -> int:
         print(json.dumps(msgspec.to_builtins(figures), indent=2))
     else:
         for line in (tables.description(workload), *tables.notes(workload, results), ""):
-            print(printable(line))
+            print_line(line)
         _print_comparison(figures) if isinstance(figures, Comparison) else _print_summary(figures)
     return 0
 
@@ -196,7 +196,7 @@ def _print_summary(summary: Summary) -> None:
 
 
 def _print_comparison(comparison: Comparison) -> None:
-    print(printable(f"A is {comparison.a.settings}, and B is {comparison.b.settings}."))
+    print_line(f"A is {comparison.a.settings}, and B is {comparison.b.settings}.")
     print_table(("FIGURE", "A", "B", "CHANGE"), tables.overview([comparison.a, comparison.b]))
     print(f"\n{tables.verdict(comparison)}")
     for name, changes in comparison.by.items():

@@ -3,7 +3,7 @@
 import json
 
 from xce.cli.parsing import Parser, checked
-from xce.cli.terminal import printable
+from xce.cli.terminal import print_line
 from xce.client.connection import Connection
 from xce.client.jobs import Row, row_name, rows
 from xce.home import Home
@@ -28,10 +28,10 @@ def why(prog: str, argv: list[str]) -> None:
         for shown, row in enumerate(rows(connection, [arguments.job], (state,), each=False)):
             if shown == (ROWS_SHOWN if state == "SUSP" else 1):
                 break
-            print(printable(_headline(row, counts[state] if state != "SUSP" else 1)))
+            print_line(_headline(row, counts[state] if state != "SUSP" else 1))
         if state == "PEND":
             for line in verdict.lines(found, problem):
-                print(f"  {printable(line)}")
+                print_line(f"  {line}")
 
 
 def _headline(row: Row, elements: int) -> str:

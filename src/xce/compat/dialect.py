@@ -22,7 +22,7 @@ class Dialect(NamedTuple):
     help_options: tuple[str, ...]
     version_options: tuple[str, ...]
     warning: Callable[[str, str], str]  # the line for a command and a text
-    failure: Callable[[str, XceError], tuple[str, int]]  # the text and the exit status for a command and an error
+    failure: Callable[[str, XceError], tuple[str, int]]  # the printable lines and the exit status for an error
     exports: dict[str, str]  # what its clients look for in the environment
 
     def load(self, command: str) -> tuple[Table, Callable[[Given], int | None]]:

@@ -4,9 +4,9 @@ import os
 import sys
 
 from xce.cli.main import exit_with
-from xce.cli.terminal import printable
 from xce.compat.dialect import INTERPRETER, NAMES, Dialect, dialect
 from xce.model.errors import BadInput, XceError
+from xce.model.text import printable_message
 
 
 def main() -> None:
@@ -19,15 +19,15 @@ def main() -> None:
 
     def report(error: XceError) -> int:
         text, status = spoken.failure(command, error)
-        complain(text)
+        print(text, file=sys.stderr, flush=True)
         return status
 
     exit_with(lambda: _run(spoken, command, sys.argv[2:]), report)
 
 
 def complain(text: str) -> None:
-    """Writes to stderr, with no prefix."""
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+    """Writes a line to stderr, with no prefix."""
+    print(printable_message(text), file=sys.stderr, flush=True)
 
 
 def _run(spoken: Dialect, command: str, argv: list[str]) -> int:

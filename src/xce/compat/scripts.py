@@ -3,9 +3,10 @@
 import os
 import re
 
-from xce.cli.job_files import directive_words, read_text, unix_line_ends
+from xce.cli.job_files import directive_words, read_text
 from xce.compat.options import BadUsage, Given, Table, Warn
 from xce.model import limits
+from xce.model.text import unix_line_ends
 
 
 def read_script(path: str) -> bytes:

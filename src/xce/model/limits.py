@@ -1,5 +1,7 @@
 """The sizes past which input is refused. The manual's table of limits repeats them."""
 
+from xce.model.text import entire
+
 MIB = 1 << 20
 
 ARRAY_ELEMENTS = 10_000_000
@@ -32,5 +34,5 @@ SITE_COMMAND_OUTPUT_BYTES = 64 * MIB  # a submit filter may print its whole job
 CARRIED_LIMITS = ("core", "memlock", "nofile", "stack")
 
 # Queues, resources and hosts. Their names end up in file names and certificates.
-IDENTIFIER = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}$"
+IDENTIFIER = entire("[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")
 IDENTIFIER_RULE = "use up to 63 letters, digits, '_', '.' and '-', and start with neither '.' nor '-'"

@@ -5,8 +5,20 @@ import logging
 import os
 from datetime import UTC, datetime
 
+from xce.model.text import printable
+
 FORMATS = ("text", "json")
 FORMAT_VARIABLE = "XCE_LOG_FORMAT"  # so that a worker's keeper follows it
+
+
+class _TextFormatter(logging.Formatter):
+    """Only a record starts at the margin, so no name or path that it quotes can pass for another."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n  ".join(map(printable, super().format(record).split("\n")))  # the rest is a traceback
 
 
 class _JsonFormatter(logging.Formatter):
@@ -21,6 +33,10 @@ class _JsonFormatter(logging.Formatter):
 
 
 def configure(role: str) -> None:
-    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {role}[%(process)d] %(levelname)s %(message)s")
-    if os.environ.get(FORMAT_VARIABLE) == "json":
-        logging.root.handlers[0].setFormatter(_JsonFormatter(role))
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _JsonFormatter(role)
+        if os.environ.get(FORMAT_VARIABLE) == "json"
+        else _TextFormatter(f"%(asctime)s {role}[%(process)d] %(levelname)s %(message)s")
+    )
+    logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -17,6 +17,7 @@ from xce.model.facts import Action, HostAction, QueueAction
 from xce.model.job import JobState
 from xce.model.members import Role
 from xce.model.ranges import Span
+from xce.model.text import entire
 from xce.protocol.daemons import Cursor, Text, Vitals
 
 Amount = Annotated[int, Meta(ge=0, le=limits.AMOUNT)]
@@ -26,7 +27,7 @@ Duration = Annotated[int, Meta(ge=0, le=limits.DURATION_MS)]
 TaskCount = Annotated[int, Meta(ge=1, le=limits.TASKS)]
 Texts = Annotated[tuple[Text, ...], Meta(max_length=limits.HOSTS_PER_JOB)]
 Labels = Annotated[dict[Annotated[str, Meta(pattern=limits.IDENTIFIER)], Text], Meta(max_length=limits.LABELS)]
-Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Hash = Annotated[str, Meta(pattern=entire("[0-9a-f]{64}"))]
 Path = Annotated[bytes, Meta(min_length=1, max_length=limits.PATH_BYTES)]
 
 

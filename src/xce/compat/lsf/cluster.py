@@ -7,7 +7,7 @@ from typing import Any
 from xce.client.connection import Connection
 from xce.client.jobs import Row
 from xce.compat.lsf.errors import Rejected
-from xce.compat.lsf.tables import aligned, parse_format, print_lines, print_records
+from xce.compat.lsf.tables import aligned, parse_format, print_formatted, print_lines, print_records
 from xce.compat.options import Given, Table, ignored, refused, works
 from xce.home import Home
 from xce.model.units import format_size, parse_duration
@@ -82,7 +82,7 @@ def _print(given: Given, command: str, counted: str, widths: dict[str, int], lin
             command, counted, [layout.record([value.strip("-") and value for value in each]) for each in chosen]
         )
     else:
-        print_lines([layout.header()] * header + [layout.line(each) for each in chosen])
+        print_formatted([layout.header()] * header + [layout.line(each) for each in chosen])
 
 
 def _named(given: Given, found: list[Row], problem: str) -> list[Row]:

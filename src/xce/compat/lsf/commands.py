@@ -16,11 +16,10 @@ from xce.model.errors import BadInput
 
 # LSF allows blanks on both sides of the #.
 DIRECTIVE = r"[ \t]*#BSUB|[ \t]*#[ \t]+BSUB(?=[ \t]+-)"
-_NAME_LENGTH = 200
 
 
 class Command(NamedTuple):
-    name: str  # the job's, by default
+    name: str  # the job's, by default. Everybody sees it, so unlike LSF's it holds no argument and no line of a script.
     argv: list[bytes]
     script: bytes | None = None  # to be copied
     header: bytes = b""  # to be searched for directives
@@ -33,10 +32,9 @@ def from_input() -> Command:
     script = ready_to_run(read_script("-"), "stdin")
     if b"\0" in script[:80]:
         raise BadInput("Standard input is not a text script. To run a program, name it after the options.")
-    lines = [line.strip() for line in script.split(b"\n") if line.strip() and not line.lstrip().startswith(b"#")]
-    if not lines:
+    if not re.search(rb"(?m)^[^\S\n]*[^\s#]", script):
         raise Rejected("No command is specified.")
-    return Command(_name(os.fsdecode(b";".join(lines[:_NAME_LENGTH]))), [], script, script, "stdin")
+    return Command("stdin", [], script, script, "stdin")
 
 
 def from_words(words: list[str], folder: bytes) -> Command:
@@ -46,7 +44,8 @@ def from_words(words: list[str], folder: bytes) -> Command:
     line = shell_line([shlex.quote(words[0]), *words[1:]] if os.path.isfile(path) else words)
     if not line.strip():
         raise Rejected("No command is specified.")
-    command = Command(_name(line), [b"/bin/sh", b"-c", os.fsencode(line)])
+    program = words[0] if os.path.isfile(path) else _program(line)
+    command = Command(parse_text(os.path.basename(program)[:255]), [b"/bin/sh", b"-c", os.fsencode(line)])
     if not _is_script(path) or ("/" not in words[0] and _is_on_path(words[0], path)):
         return command
     script = ready_to_run(read_script(path), words[0])
@@ -89,5 +88,7 @@ def _is_on_path(name: str, path: str) -> bool:
     return (found := which(name)) is not None and not os.path.samefile(found, path)
 
 
-def _name(text: str) -> str:
-    return parse_text(text[:_NAME_LENGTH])
+def _program(line: str) -> str:
+    """That of a line such as `KEY=secret make` is the shell."""
+    found = re.match(r"\s*([\w./~$+-]*\w)(?:[\s;&|<>]|$)", line)
+    return found[1] if found else "sh"

@@ -30,7 +30,7 @@ def parse_dependency(text: str, *, last_only: bool = False) -> Expression:
     try:
         return _Dependency(text, last_only).parse()
     except BadInput as error:
-        raise Rejected(f"{error}\n{text[:200]}: Dependency condition syntax error.") from None
+        raise Rejected(error, f"{text[:200]}: Dependency condition syntax error.") from None
 
 
 def negates(expression: Expression) -> bool:

@@ -2,12 +2,16 @@
 
 from xce.compat.options import BadUsage
 from xce.model.errors import BadInput, XceError
+from xce.model.text import printable, printable_message
 
 FAILED = 255
 
 
 class Rejected(BadInput):
-    """Its text is already as LSF would word it."""
+    """Its last line is as LSF would word it."""
+
+    def __init__(self, *lines: object) -> None:
+        super().__init__("\n".join(map(printable_message, lines)))
 
 
 # These say all that there is to say.
@@ -41,15 +45,16 @@ _ENDINGS = {"bsub": " Job not submitted.", "bmod": " Job not modified."}
 
 
 def failure(command: str, error: XceError) -> tuple[str, int]:
-    text, cause = str(error), error.cause or ""
+    text = str(error) if isinstance(error, Rejected) else printable_message(error)
+    cause, subject = error.cause or "", printable(error.subject)
     if isinstance(error, BadUsage):
         text = f"{command}: {text}. See `{command} -h`."
     elif cause in _INSTEAD:
-        text = _INSTEAD[cause].format(error.subject)
-    elif cause == "over_maximum" and error.subject in _OVER_MAXIMUM:
-        text += f"\n{_OVER_MAXIMUM[error.subject]}"
+        text = _INSTEAD[cause].format(subject)
+    elif cause == "over_maximum" and subject in _OVER_MAXIMUM:
+        text += f"\n{_OVER_MAXIMUM[subject]}"
     elif cause in _AFTER:
-        text += f"\n{_AFTER[cause].format(error.subject)}"
+        text += f"\n{_AFTER[cause].format(subject)}"
     # A plain XceError with no cause may leave the outcome in doubt, or come after the job was queued.
     certain = isinstance(error, BadInput) or cause
     return text + (_ENDINGS.get(command, "") if certain else ""), FAILED

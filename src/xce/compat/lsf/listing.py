@@ -8,7 +8,7 @@ from xce.client.jobs import ACTIVE, ENDED, Ref, Row
 from xce.compat.lsf import details, fields, settings
 from xce.compat.lsf.choosing import FILTERS, Choice, lately
 from xce.compat.lsf.errors import FAILED, Rejected
-from xce.compat.lsf.tables import Format, aligned, parse_format, print_lines, print_records
+from xce.compat.lsf.tables import Format, aligned, parse_format, print_formatted, print_lines, print_records
 from xce.compat.main import complain
 from xce.compat.options import Given, Table, ignored, refused, works
 from xce.model.ranges import format_ref
@@ -65,7 +65,7 @@ def bjobs(given: Given) -> int:
         return 0
     header, lines = _lines(given, layout, found)
     if lines:
-        print_lines(header * ("-noheader" not in given) + lines)
+        (print_formatted if layout else print_lines)(header * ("-noheader" not in given) + lines)
     for ref in missing:
         complain(_not_found(ref))
     if not (lines or missing):

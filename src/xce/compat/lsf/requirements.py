@@ -21,6 +21,7 @@ _IGNORED = {
 _SECTIONS = ("select", "rusage", "span", *_IGNORED)
 _GPUS = ("ngpus_physical", "ngpus_excl_p", "ngpus_excl_t", "ngpus_shared", "ngpus")
 _LONGEST = 4096
+_BAD_SYNTAX = "Bad resource requirement syntax."
 
 
 class Requirement:
@@ -49,7 +50,7 @@ class Requirement:
                 else:
                     warn(f"-R: {name}[] is ignored: {_IGNORED[name]}.")
             except BadInput as error:
-                raise Rejected(f"{error}\nError in {name} section.") from None
+                raise Rejected(error, f"Error in {name} section.") from None
         self.select = " && ".join(conditions)
 
     def _selection(self, body: str) -> str | None:
@@ -135,22 +136,22 @@ def _duration(text: str) -> int:
 def _sections(text: str) -> Iterator[tuple[str, str]]:
     """What stands outside every section is a selection too."""
     if len(text) > _LONGEST:
-        raise Rejected(f"A resource string may have {_LONGEST:,} characters.\nBad resource requirement syntax.")
+        raise Rejected(f"A resource string may have {_LONGEST:,} characters.", _BAD_SYNTAX)
     text = text.strip()
     if re.fullmatch(r"""'.*\]\s*'|".*\]\s*\"""", text, re.DOTALL):  # dvsim passes its quotes on
         text = text[1:-1]
     if "{" in text:
-        raise Rejected("Compound and alternative strings are not supported.\nBad resource requirement syntax.")
+        raise Rejected("Compound and alternative strings are not supported.", _BAD_SYNTAX)
     pieces, seen = re.split(r"\b(\w+)\s*\[([^\[\]]*)\]", text), set()
     for name, body in zip(pieces[1::3], pieces[2::3], strict=True):
         if name not in _SECTIONS:
-            raise Rejected(f"There is no section {name}[].\nBad resource requirement syntax.")
+            raise Rejected(f"There is no section {name}[].", _BAD_SYNTAX)
         if name in seen:
             raise Rejected(f'Error near "{name}": duplicate section.')
         seen.add(name)
         yield name, body
     for piece in pieces[::3]:
         if "[" in piece or "]" in piece:
-            raise Rejected(f"The brackets in '{piece.strip()}' do not match.\nBad resource requirement syntax.")
+            raise Rejected(f"The brackets in '{piece.strip()}' do not match.", _BAD_SYNTAX)
         if bare := piece.strip().removeprefix("&&").removesuffix("&&").strip():
             yield "select", bare

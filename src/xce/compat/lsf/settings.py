@@ -15,10 +15,13 @@ def setting(name: str, default: str = "") -> str:
     path = os.path.join(os.environ.get("LSF_ENVDIR") or OWN_FOLDER, "lsf.conf")
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            values: list[str] = re.findall(rf'(?m)^\s*{name}[ \t]*=[ \t]*"?([^"#\n]*)', file.read())
+            values: list[str] = re.findall(rf"(?m)^[ \t]*{name}[ \t]*=([^#\n]*)", file.read())
     except FileNotFoundError:
         return default
-    return values[-1].strip() if values else default
+    if not values:
+        return default
+    quoted = re.fullmatch(r"""(["'])(.*)\1""", value := values[-1].strip())
+    return quoted[2].strip() if quoted else value
 
 
 def is_on(name: str, default: str = "N") -> bool:

@@ -6,13 +6,20 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from xce.cli.terminal import printable
 from xce.compat.lsf.errors import Rejected
+from xce.model.text import printable
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """All or nothing, since clients take a job that is missing for one that has ended."""
-    sys.stdout.write("".join(f"{printable(line)}\n" for line in lines))
+    print_formatted(map(printable, lines))
+
+
+def print_formatted(lines: Iterable[str]) -> None:
+    """For those of a `Format`, which has made its values printable and whose delimiter may be a tab.
+
+    All or nothing, since clients take a job that is missing for one that has ended.
+    """
+    sys.stdout.write("".join(f"{line}\n" for line in lines))
     sys.stdout.flush()
 
 

@@ -77,7 +77,7 @@ def parse_job_name(text: str) -> tuple[str, list[Span] | None, int | None]:
         if not spans or min(spans)[0] < 1:
             raise BadInput("An array's indices start at 1.")
     except BadInput as error:
-        raise Rejected(f"{error}\nBad job name.") from None
+        raise Rejected(error, "Bad job name.") from None
     return parse_text(match[1]), spans, cap
 
 

@@ -190,7 +190,10 @@ def sacct(given: Given) -> None:
 
 def _find(given: Given, ids: list[JobId]) -> list[Job]:
     keys = {"names": "--name", "queues": "--partition", "projects": "--accounts", "wckey": "--wckeys"}
-    wanted = jobs.Filter(given, users="--user", qos="--qos", hosts="--nodelist", **keys)
+    keys |= {"users": "--user", "qos": "--qos", "hosts": "--nodelist"}
+    if jobs.asks_for_nothing(given, "--jobs", "--state", *keys.values()):
+        return []
+    wanted = jobs.Filter(given, **keys)
     if not (ids or "--allusers" in given or wanted.wanted["users"] or jobs.me() == "root"):
         wanted.wanted["users"].add(jobs.me())
     states, now = jobs.read_states(given, "--state"), time.time()

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from xce.cli.terminal import printable
 from xce.compat.options import Given, works
 from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.hostlists import natural
 from xce.compat.slurm.values import abbreviated, words
 from xce.model.errors import suggest
+from xce.model.text import printable
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def parse_percent_format(text: str, fields: Mapping[str, Field[T]], what: str) -
     if text == "%all":
         return [Column(field, suffix="|") for letter, field in fields.items() if len(letter) == 1]
     opening = text.partition("%")[0]
-    columns: list[Column[T]] = [Column(Field(opening, lambda _: opening))] if opening else []
+    columns: list[Column[T]] = [Column(Field("", lambda _: ""), suffix=opening)] if opening else []
     for dot, width, letter, suffix in re.findall(r"%-?(\.?)([0-9]{0,4})(.?)([^%]*)", text, re.DOTALL):
         if letter != "%" and letter not in fields:
             known = " ".join(sorted(each for each in fields if len(each) == 1))

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterable
 
-from xce.cli.terminal import printable
 from xce.client.connection import Connection
 from xce.client.jobs import Ref
 from xce.compat.main import complain
@@ -18,6 +17,7 @@ from xce.compat.slurm.times import format_moment
 from xce.compat.slurm.values import abbreviated
 from xce.home import Home
 from xce.model.errors import XceError
+from xce.model.text import printable
 
 SCONTROL = Table(
     "[OPTIONS] COMMAND",

@@ -4,6 +4,7 @@ from xce import __version__
 from xce.compat.dialect import Dialect
 from xce.compat.options import BadUsage
 from xce.model.errors import BadInput, XceError
+from xce.model.text import printable_message
 
 CLUSTER = "xce"
 RELEASE = "22.05.8"  # the one whose behaviour these commands were compared with
@@ -21,15 +22,16 @@ class Rejected(BadInput):
 
 
 def _failure(command: str, error: XceError) -> tuple[str, int]:
+    text = printable_message(error)
     if isinstance(error, BadUsage):
         status = 255 if command in ("sbatch", "srun", "salloc") else 1
         hint = f'\nTry "{command} --help" for more information' * (command != "sacct")
-        return f"{command}: {error}{hint}", status
+        return f"{command}: {text}{hint}", status
     prefix = f"{command}: error: "
     if not isinstance(error, Rejected):
-        return f"{prefix}{error}", 1
-    cause = f"{prefix}{error.because}\n" if error.because else ""
-    return f"{cause}{'' if error.bare else prefix}{error}", error.status
+        return f"{prefix}{text}", 1
+    cause = f"{prefix}{printable_message(error.because)}\n" if error.because else ""
+    return f"{cause}{'' if error.bare else prefix}{text}", error.status
 
 
 DIALECT = Dialect(

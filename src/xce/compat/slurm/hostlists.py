@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby, islice
 
-from xce.cli.values import read_file
+from xce.cli.job_files import read_text
 from xce.model import host_names, limits
 from xce.model.errors import BadInput
 
@@ -26,8 +26,8 @@ def read(text: str) -> list[str]:
 
 
 def from_file(path: str) -> list[str]:
-    content = read_file(path, limits.COMMAND_BYTES).decode("utf-8-sig", "replace")
-    return list(dict.fromkeys(expand(re.sub("#.*", "", content))))
+    content = read_text(path, limits.COMMAND_BYTES).decode(errors="replace")
+    return list(dict.fromkeys(expand(re.sub(r"#[^\r\n]*", "", content))))
 
 
 def compress(names: Iterable[str]) -> str:

@@ -245,6 +245,14 @@ def read_ids(texts: Iterable[str], wrong: str, *, bare: bool = False) -> list[Jo
     return ids
 
 
+def asks_for_nothing(given: Given, *keys: str) -> bool:
+    """An empty list is most likely a shell variable that was not set. It must not stand for every job."""
+    empty = [key for key in keys if key in given and not listed(given, key)]
+    for key in empty:
+        given.warn(f"{key} is empty, so no job matches.")
+    return bool(empty)
+
+
 def read_states(given: Given, key: str) -> set[str] | None:
     """None if the option is not there."""
     names = {state.code: name for name, state in STATES.items()} | {name: name for name in STATES}

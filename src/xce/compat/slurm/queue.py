@@ -159,7 +159,10 @@ def squeue(given: Given) -> None:
 
 def _find(connection: Connection, given: Given) -> list[Job]:
     keys = {"names": "--name", "queues": "--partitions", "projects": "--accounts", "licences": "--licenses"}
-    wanted = jobs.Filter(given, users="--users", qos="--qos", hosts="--nodelist", **keys)
+    keys |= {"users": "--users", "qos": "--qos", "hosts": "--nodelist"}
+    if jobs.asks_for_nothing(given, "--jobs", "--states", *keys.values()):
+        return []
+    wanted = jobs.Filter(given, **keys)
     if "--me" in given:
         wanted.wanted["users"].add(jobs.me())
     chosen = jobs.read_states(given, "--states") or ({"PENDING"} if "--start" in given else None)

@@ -1,12 +1,13 @@
 """sbatch."""
 
 import os
+import re
 import sys
 from typing import Any
 
-from xce.cli.job_files import ready_to_run, warn_of_other_directives
+from xce.cli.job_files import read_text, ready_to_run, warn_of_other_directives
 from xce.cli.submitter import connect_or_start
-from xce.cli.values import parse_text, read_file
+from xce.cli.values import parse_text
 from xce.client.connection import Connection
 from xce.client.folder import here
 from xce.compat.options import BadUsage, Given, Table, refused, works
@@ -148,8 +149,10 @@ def _request(given: Given, path: str) -> dict[str, Any]:
 
 
 def _read_variables(source: str) -> list[bytes]:
-    content = read_file(f"/dev/fd/{source}" if source.isdecimal() else source, limits.ENVIRONMENT_BYTES)
+    content = read_text(f"/dev/fd/{source}" if source.isdecimal() else source, limits.ENVIRONMENT_BYTES)
     variables = [variable for variable in content.split(b"\0") if variable.strip()]
+    if b"\0" not in content and re.search(rb"[\r\n]", content):  # they would all become the first one's value
+        raise BadInput(f"{source} has lines, but must have a NUL after each variable, as from `env -0`.")
     if any(variable.find(b"=") < 1 for variable in variables):
         raise BadInput(f"{source} must hold NAME=VALUE, with a NUL after each.")
     return variables

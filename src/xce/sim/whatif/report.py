@@ -4,12 +4,12 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from html import escape
 from importlib.resources import files
 from itertools import accumulate
 
 from xce.model.resources import SLOTS
 from xce.sim.whatif import plots, tables
+from xce.sim.whatif.markup import escape
 from xce.sim.whatif.simulation import Course, Result
 from xce.sim.whatif.summary import Change, Comparison, Group, Summary, holdings, mean_wait, span
 from xce.sim.whatif.workload import Workload

@@ -87,7 +87,7 @@ def _rows(
         try:
             if len(line) == LONGEST_LINE or "\0" in line:
                 raise BadInput("this is not the text of an SWF file. Give one in UTF-8, plain or gzipped.")
-            data, _, comment = line.partition(";")
+            data, _, comment = line.replace("#", ";").partition(";")
             if not (words := data.split()):
                 if setting := _SETTING.match(comment):
                     header.setdefault(setting[1].lower(), _number(setting[2], setting[1]))

@@ -11,6 +11,7 @@ from xce.model.attempt import Finding, Reason
 from xce.model.ranges import format_job
 from xce.model.resources import MEMORY, SLOTS
 from xce.model.spec import output_paths
+from xce.model.text import printable
 from xce.worker.keeper import account
 from xce.worker.keeper.core import CPU_TIME
 from xce.worker.keeper.program import LaunchFailed, find_owner
@@ -91,9 +92,9 @@ def _report(task: Task, outcome: Finding) -> bytes:
         *(f"    {label + ' :':<45}{value}" for label, value in usage.items()),
         "",
         "The output (if any) is above this job summary.",
-        "\n",
+        "",
     ]
-    return "\n".join(lines).encode()
+    return "".join(printable(line) + "\n" for line in lines).encode()
 
 
 _DONE = "Successfully completed."

@@ -1,0 +1,1 @@
+"""Input as people write it, and as they should not."""
