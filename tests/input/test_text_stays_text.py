@@ -56,7 +56,8 @@ def test_every_listing_of_every_dialect_spells_it_out(personal):
         done = (
             personal.xce(*arguments, **settings) if command == "xce" else run(personal, command, *arguments, **settings)
         )
-        assert_inert(text := (done.stdout + done.stderr).decode())
+        text = (done.stdout + done.stderr).decode()
+        assert_inert(text.replace("\r\n", "\n") if "--csv" in arguments else text)
         assert r"\x07\r\nFORGED" in text, (command, arguments)
     assert_inert(report := (folder / "out").read_bytes().decode())
     assert f"{SPELT}> was used as the working directory" in report
