@@ -184,7 +184,7 @@ def test_hosts_queues_usage_shares_and_the_timeline(shared, api):
         ({"command": []}, "command", "give a program"),
         ({"output": "%J.out"}, "output", "no pattern %J"),
         ({"items": ["a"], "output": "{}.out"}, "output", "use %a"),
-        ({"labels": {"a\n": "b"}}, "labels", "valid name"),
+        ({"labels": {"a\n": "b"}}, "labels", "[A-Za-z0-9_]"),
         ({"script": "\ufeff\r\n"}, "script", "empty"),
         ({"retries": 1, "rerun": False}, "retries", "contradict"),
         ({"name": "n" * 2000}, "name", "1024"),
