@@ -1,8 +1,7 @@
 """Joining an `xce launch` to a job's part on some host. Workers listen on no port, so both ends dial the primary."""
 
 import asyncio
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,6 +14,7 @@ from xce.model.job import Job
 from xce.model.ranges import format_job
 from xce.model.resources import SLOTS
 from xce.net.link import Link
+from xce.net.relaying import relay_tasks
 from xce.net.runtime import race
 from xce.protocol import requests, tasks
 from xce.protocol.daemons import Accepted, OpenPart, ReachPart, Refused, Relayed, ToController
@@ -102,26 +102,6 @@ async def carry(callbacks: Callbacks, entrance: Entrance, command: Link[bytes]) 
     part = await callbacks.call(entrance.host, lambda token: OpenPart(token, entrance.attempt))
     try:
         part.send(Accepted())
-        await race(_upward(command, part), _downward(part, command))
+        await relay_tasks(command, part, [tasks.encode(tasks.CallerGone(sure=False))], msgspec.Raw)
     finally:
         part.close()
-
-
-async def _upward(command: Link[bytes], part: Link[ToController]) -> None:
-    while True:
-        try:
-            data = await command.receive()
-        except OSError:
-            break
-        part.send(Relayed(data))
-        await part.drain()
-    for data in (tasks.encode(tasks.CallerGone(sure=False)), b""):
-        part.send(Relayed(data))
-    await asyncio.Future()  # the far end hangs up once it has had all of that
-
-
-async def _downward(part: Link[ToController], command: Link[Any]) -> None:
-    while isinstance(message := await part.receive(), Relayed) and message.data:
-        command.send(msgspec.Raw(message.data))
-        with suppress(OSError):  # `_upward` notices too, and has a last word to say
-            await command.drain()

@@ -8,7 +8,6 @@ import socket
 import struct
 import time
 from collections.abc import Coroutine, Iterator
-from contextlib import suppress
 from typing import Any
 
 from xce.home import remove_files, short_path
@@ -16,7 +15,7 @@ from xce.model.attempt import Attempt
 from xce.net import listen
 from xce.net.dial import Dialer
 from xce.net.link import Link
-from xce.net.runtime import race
+from xce.net.relaying import relay_tasks
 from xce.protocol.daemons import Accepted, OpenPart, OutputOpened, ReachPart, Refused, Relayed, ToWorker
 from xce.protocol.tasks import CallerGone, Over, Reach, decode, encode
 from xce.worker.keeper import cgroups, procs
@@ -94,7 +93,7 @@ class LaunchRelay:
             try:
                 primary.send(ReachPart(attempt, reach.host, uid))
                 if isinstance(answer := await primary.receive(), Accepted):
-                    await _join(caller, primary, last_words=[encode(CallerGone(sure=True))])
+                    await relay_tasks(caller, primary, last_words=[encode(CallerGone(sure=True))])
                 elif isinstance(answer, Refused):
                     caller.send(encode(Over(answer.reason)))
             finally:
@@ -111,7 +110,7 @@ class LaunchRelay:
                 await _until_closed(primary)
                 return
             try:
-                await _join(placeholder, primary, last_words=[])
+                await relay_tasks(placeholder, primary, last_words=[])
             finally:
                 placeholder.close()
         finally:
@@ -137,28 +136,6 @@ class LaunchRelay:
             if time.monotonic() >= deadline:
                 return Over(f"the job's launcher does not answer; {self._folder.log} may say why")
             await asyncio.sleep(_KNOCK_EVERY)
-
-
-async def _join(local: Link[bytes], primary: Link[ToWorker], *, last_words: list[bytes]) -> None:
-    async def upward() -> None:
-        while True:
-            try:
-                data = await local.receive()
-            except OSError:
-                break
-            primary.send(Relayed(data))
-            await primary.drain()
-        for data in (*last_words, b""):
-            primary.send(Relayed(data))
-        await asyncio.Future()  # the far end hangs up once it has had all of that
-
-    async def downward() -> None:
-        while isinstance(message := await primary.receive(), Relayed) and message.data:
-            local.send(message.data)
-            with suppress(OSError):  # `upward` notices too, and has a last word to say
-                await local.drain()
-
-    await race(upward(), downward())
 
 
 async def _until_closed(link: Link[ToWorker]) -> None:
