@@ -1,21 +1,18 @@
 """Keeping API servers' mirrors current. They pull, so the primary spends nothing on them for each commit."""
 
-import asyncio
 import io
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 from xce.controller.commands import runs_controller
+from xce.controller.file_parts import send_in_parts
 from xce.controller.forked import take_snapshot
 from xce.controller.primary import Primary
 from xce.controller.service import Service
-from xce.model.limits import MIB
 from xce.net.link import Link
-from xce.protocol.daemons import Behind, Changes, Pull, Readings, Refused, Resync, SnapshotPart, ToController, Vitals
+from xce.protocol.daemons import Behind, Changes, Pull, Readings, Refused, Resync, ToController, Vitals
 from xce.store import excerpt
 from xce.store.log import Unavailable
-
-_PART_TAKEN_WITHIN = 60
 
 
 async def attend(primary: Primary, service: Service, link: Link[ToController], first: Pull) -> None:
@@ -54,15 +51,8 @@ async def _resync(primary: Primary, link: Link[Any], request: Resync) -> None:
     history = primary.history.copy(partial(excerpt.write, request.generation, request.last_event))
     try:
         _, snapshot = await take_snapshot(primary.state, for_mirror=True)
-        await _send(link, io.BytesIO(snapshot))
-        await _send(link, await history)
+        await send_in_parts(link, io.BytesIO(snapshot))
+        await send_in_parts(link, await history)
     finally:
         if not history.cancel() and not history.cancelled() and not history.exception():
             history.result().close()
-
-
-async def _send(link: Link[Any], file: BinaryIO) -> None:
-    while data := await asyncio.to_thread(file.read, MIB):
-        link.send(SnapshotPart(data, last=False))
-        await asyncio.wait_for(link.drain(), _PART_TAKEN_WITHIN)
-    link.send(SnapshotPart(b"", last=True))

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import msgpack
 
+from xce.controller.file_parts import PART_TAKEN_WITHIN, send_in_parts
 from xce.home import remove_files
-from xce.model.limits import MIB
 from xce.net.dial import Dialer, connect
 from xce.net.link import Link
 from xce.net.runtime import race
@@ -17,7 +17,6 @@ from xce.store.log import Unavailable
 
 log = logging.getLogger(__name__)
 
-_PART_TAKEN_WITHIN = 60
 _PAUSE_AFTER_FAILURE = 2  # each try costs the primary a copy
 _decode = msgpack.Decoder(SnapshotPart | Refused | Redirect).decode
 
@@ -29,11 +28,8 @@ async def send(history: History, link: Link[Any]) -> None:
         link.send(Refused(str(error).rstrip("."), final=False))
         return
     with copy:
-        while data := await asyncio.to_thread(copy.read, MIB):
-            link.send(SnapshotPart(data, last=False))
-            await asyncio.wait_for(link.drain(), _PART_TAKEN_WITHIN)
-    link.send(SnapshotPart(b"", last=True))
-    await asyncio.wait_for(link.wait_for_more(), _PART_TAKEN_WITHIN)  # it hangs up once it has read it all
+        await send_in_parts(link, copy)
+    await asyncio.wait_for(link.wait_for_more(), PART_TAKEN_WITHIN)  # it hangs up once it has read it all
 
 
 async def fetch(history: History, dialer: Dialer[Any]) -> None:
