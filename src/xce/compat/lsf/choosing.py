@@ -1,7 +1,6 @@
 """Which jobs a command is about: those that it names, or those that its options select."""
 
 import os
-import pwd
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -16,6 +15,7 @@ from xce.home import Home
 from xce.model.errors import BadInput
 from xce.model.ranges import Span, parse_jobs, parse_spans
 from xce.model.units import now_ms
+from xce.model.users import user_name
 
 FILTERS = (
     works("-u", "USER", "of this user, or of `all`; by default your own"),
@@ -33,13 +33,6 @@ _LABELS = {"-g": "group", "-G": "user_group", "-app": "app"}
 def lately() -> int:
     """Since when jobs that have ended are still listed: LSF's CLEAN_PERIOD."""
     return now_ms() - 3_600_000
-
-
-def own_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())
 
 
 def parse_ids(words: Sequence[str]) -> list[Ref]:
@@ -72,7 +65,7 @@ class Choice:
             if indexed := re.fullmatch(r"(.+)\[([-0-9:,]+|\*)\]", name):
                 name, self._spans = indexed[1], None if indexed[2] == "*" else parse_spans(indexed[2])
             self._name = name
-        user = given.get("-u", parse_label) or (None if self.named else own_name())
+        user = given.get("-u", parse_label) or (None if self.named else user_name(os.geteuid()))
         self._fields = {
             "user": None if user == "all" else user,
             "queue": given.get("-q", parse_label),

@@ -1,8 +1,5 @@
 """sacctmgr and sshare, as far as clients ask them which accounts there are. An account is a project."""
 
-import grp
-import os
-import pwd
 from typing import NamedTuple
 
 from xce.client.connection import Connection
@@ -15,6 +12,7 @@ from xce.compat.slurm.reading import CLUSTERS, listed, names_cluster
 from xce.compat.slurm.values import abbreviated, words
 from xce.home import Home
 from xce.model.errors import BadInput
+from xce.model.users import unix_groups_of
 
 SACCTMGR = Table(
     "[OPTIONS] list user|association|account|cluster|qos [NAME] [user=NAME] [format=FIELDS]",
@@ -97,7 +95,7 @@ def sshare(given: Given) -> None:
 def _associations(config: Row, users: list[str], accounts: list[str]) -> list[Association]:
     found = []
     for user in users:
-        unix = _unix_groups(user)
+        unix = set(unix_groups_of(user))
         groups = {name for name, it in config["groups"].items() if user in it["users"] or unix & set(it["unix_groups"])}
         for name, project in config["projects"].items():
             is_open = not (project["users"] or project["groups"])
@@ -106,10 +104,3 @@ def _associations(config: Row, users: list[str], accounts: list[str]) -> list[As
             ):
                 found.append(Association(user, name))
     return found
-
-
-def _unix_groups(user: str) -> set[str]:
-    try:
-        return {grp.getgrgid(gid).gr_name for gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)}
-    except (KeyError, ValueError):  # this host does not know the user
-        return set()
