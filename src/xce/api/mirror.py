@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from xce.api.archive import Archive
 from xce.api.live_index import LiveIndex
 from xce.api.timeline import Timeline
-from xce.model.attempt import Attempt, Standing
+from xce.model.attempt import Attempt
 from xce.model.facts import Entry
 from xce.model.past import Stint
 from xce.model.timings import Timings
@@ -78,10 +78,4 @@ class Mirror:
         self.readings, self.usage = readings, {usage.attempt: usage for usage in readings.usage}
 
     def running(self, now: int) -> list[Stint]:
-        found = []
-        for attempt, run in self.state.runs.items():
-            if run.standing is Standing.CURRENT:
-                usage = self.usage.get(attempt)
-                used = (usage.cpu_ms, usage.peak_memory) if usage else (None, None)
-                found.append(stints.so_far(self.state.jobs[attempt.job], run, now, *used))
-        return found
+        return stints.so_far(self.state, self.state.runs, now, self.usage)

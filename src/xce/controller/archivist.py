@@ -7,7 +7,6 @@ from typing import TypeVar
 import msgspec
 
 from xce.controller.primary import Primary
-from xce.model.attempt import Standing
 from xce.model.indices import IndexSet
 from xce.model.past import Period, Site, Stint, Submission
 from xce.model.units import now_ms
@@ -45,11 +44,7 @@ async def _in_turns(items: Iterable[T]) -> AsyncIterator[list[T]]:
 async def _running(primary: Primary) -> list[Stint]:
     state, readings, found = primary.state, primary.core.feed.usage, []
     async for attempts in _in_turns(state.runs):
-        for run in filter(None, map(state.runs.get, attempts)):
-            if run.standing is Standing.CURRENT:
-                usage = readings.get(run.attempt)
-                used = (usage.cpu_ms, usage.peak_memory) if usage else (None, None)
-                found.append(stints.so_far(state.jobs[run.attempt.job], run, now_ms(), *used))
+        found += stints.so_far(state, attempts, now_ms(), readings)
     return found
 
 

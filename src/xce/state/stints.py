@@ -1,10 +1,24 @@
 """The account of an attempt: when it became ready, and how long it held what."""
 
-from xce.model.attempt import Finding, Reason, Run, Stop
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from xce.model.attempt import Attempt, Finding, Reason, Run, Standing, Stop
 from xce.model.job import Job
 from xce.model.past import Outcome, Stint
+from xce.state.cluster import State
 
 _OUTCOMES: dict[Reason | None, Outcome] = {None: "done", Reason.CANCELLED: "cancelled", Reason.LOST: "lost"}
+
+
+class Reading(Protocol):
+    """A host's latest word on what an attempt has used."""
+
+    @property
+    def cpu_ms(self) -> int: ...
+
+    @property
+    def peak_memory(self) -> int: ...
 
 
 def ended(job: Job, run: Run, finding: Finding | None, now: int) -> Stint:
@@ -24,8 +38,15 @@ def ended(job: Job, run: Run, finding: Finding | None, now: int) -> Stint:
     return _stint(job, run, now, outcome, finding.cpu_ms, finding.peak_memory)
 
 
-def so_far(job: Job, run: Run, now: int, cpu_ms: int | None = None, peak_memory: int | None = None) -> Stint:
-    return _stint(job, run, now, "running", cpu_ms, peak_memory)
+def so_far(state: State, attempts: Iterable[Attempt], now: int, readings: Mapping[Attempt, Reading]) -> list[Stint]:
+    """Of those attempts that are still their jobs' current ones."""
+    found = []
+    for run in filter(None, map(state.runs.get, attempts)):
+        if run.standing is Standing.CURRENT:
+            reading = readings.get(run.attempt)
+            used = (reading.cpu_ms, reading.peak_memory) if reading else (None, None)
+            found.append(_stint(state.jobs[run.attempt.job], run, now, "running", *used))
+    return found
 
 
 def _stint(job: Job, run: Run, end: int, outcome: Outcome, cpu_ms: int | None, peak_memory: int | None) -> Stint:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from msgspec import structs
 
-from xce.model.attempt import Attempt, Standing
+from xce.model.attempt import Attempt
 from xce.model.conditions import After, leaves
 from xce.model.facts import Entry
 from xce.model.host import Host
@@ -93,8 +93,7 @@ def from_recording(recording: Recording, since: int, until: int, progress: Calla
 
     def take_stock() -> None:
         jobs.update((number, Submission.of(job)) for number, job in state.jobs.items())
-        current = (run for run in state.runs.values() if run.standing is Standing.CURRENT)
-        history.update((run.attempt, stints.so_far(state.jobs[run.attempt.job], run, now)) for run in current)
+        history.update((stint.attempt, stint) for stint in stints.so_far(state, state.runs, now, {}))
 
     for count, record in enumerate(recording.read()):
         if isinstance(record, Notice):
