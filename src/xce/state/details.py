@@ -110,14 +110,9 @@ def _request(job: Job) -> Row:
         "gpu_type": next((name.partition(":")[2] for name in spec.needs if is_gpu(name) and name != GPUS), None),
         "tasks": placing.tasks.count if placing.tasks else None,
         "slots": [],
-        "tasks_on": [],
-        "alternative": None,
         "begin": None if spec.begin is None else format_time(spec.begin),
         "deadline": None if extras.deadline is None else format_time(extras.deadline),
-        "estimate_seconds": None if extras.estimate is None else extras.estimate / 1000,
         "rerun": spec.rerun,
-        "rerun_lost": spec.reruns_when_lost,
-        "retries": spec.retries,
         "array": spec.array if spec.array is None else spec.array[:SHOWN],
         "max_running": spec.max_running,
         "dependency": [_leaf(leaf) for leaf in islice(conditions.leaves(left), SHOWN)],
@@ -149,8 +144,6 @@ def _placed(spec: JobSpec, allocation: Allocation) -> Row:
         "host_count": len(slots),
         "slots": slots,
         "total_cpus": sum(slots),
-        "tasks_on": [share.tasks for share in allocation.shares],
-        "alternative": allocation.alternative or None,
         "resources": _other_resources(spec.with_alternative(allocation.alternative)),
     }
 
