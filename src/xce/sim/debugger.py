@@ -7,15 +7,13 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
-from datetime import time as time_of_day
 
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.indices import IndexSet
-from xce.model.ranges import parse_job
 from xce.scheduler import wording
 from xce.scheduler.decisions import Pend
 from xce.sim import batch, display, views
+from xce.sim.arguments import parse_elements, parse_moment, parse_rounds
 from xce.sim.player import Player, Unplayable, Unreadable
 from xce.sim.replay import Played, Replay
 from xce.state import effects
@@ -96,7 +94,7 @@ class Debugger(cmd.Cmd):
         """step [N]: play the next round, or the next N.
 
         Each is shown with its events and decisions. An empty line steps again."""
-        rounds = _count(argument, "step")
+        rounds = parse_rounds(argument, "step")
         with self._interruptible():
             for _ in range(rounds):
                 if self._interrupted or (played := self._advance()) is None:
@@ -121,7 +119,7 @@ class Debugger(cmd.Cmd):
         """back [N]: go back one round, or N.
 
         An empty line goes back again."""
-        rounds, played = _count(argument, "back"), self._player.played
+        rounds, played = parse_rounds(argument, "back"), self._player.played
         if played is None:
             raise BadInput("This is the start of the recording.")
         self._move(self._player.at_round(played.round - rounds))
@@ -154,7 +152,7 @@ class Debugger(cmd.Cmd):
         self._move(there)
 
     def _goto_time(self, text: str) -> None:
-        at = self._moment(text)
+        at = parse_moment(text, self._player.recording.span)
         there = self._player.at_time(at)
         if there.played is None:
             first = there.peek()
@@ -164,21 +162,6 @@ class Debugger(cmd.Cmd):
         if there.played.at < at and there.peek() is None:
             self._say([f"This is the last round; nothing is recorded from then to {wording.clock(at)}."])
 
-    def _moment(self, text: str) -> int:
-        try:
-            if not re.match("[0-9]{1,2}:", text):
-                return round(datetime.fromisoformat(text).timestamp() * 1000)
-            wanted = time_of_day.fromisoformat(text if text[2:3] == ":" else f"0{text}")
-        except (ValueError, OverflowError):
-            problem = f"'{text}' is neither a round nor a time" if text else "Say where to go"
-            raise BadInput(f"{problem}: write it like `goto 120`, `goto 02:10` or `goto 2030-01-31T02:10`.") from None
-        first, last = self._player.recording.span()
-        end = datetime.fromtimestamp(last / 1000, wanted.tzinfo)
-        days = (datetime.combine(end.date() + timedelta(days=offset), wanted) for offset in (-1, 0, 1))
-        moments = [round(day.timestamp() * 1000) for day in days]
-        # The last that lies within the recording, or else the nearest to it.
-        return min(moments, key=lambda moment: (max(first - moment, moment - last, 0), -moment))
-
     def do_break(self, argument: str) -> None:
         """break job ID: stop `continue` at each event or decision about the job.
 
@@ -186,7 +169,7 @@ class Debugger(cmd.Cmd):
         if not argument:
             self.do_info("breaks")
             return
-        name, target = _job(argument, "break job")
+        name, target = parse_elements(argument, "break job")
         replay = self._player.replay
         over = replay is not None and views.is_over(replay, *target)
         self._breaks[name] = target
@@ -196,7 +179,7 @@ class Debugger(cmd.Cmd):
     def do_delete(self, argument: str) -> None:
         """delete [job ID]: remove one breakpoint, or all."""
         if argument:
-            name, _ = _job(argument, "delete job")
+            name, _ = parse_elements(argument, "delete job")
             if self._breaks.pop(name, None) is None:
                 raise BadInput(f"There is no breakpoint at job {name}. {suggest(name, self._breaks)}")
         else:
@@ -232,7 +215,7 @@ class Debugger(cmd.Cmd):
         """why ID: say what the job waits for, and who holds it.
 
         ID is 12, or 12[3] for an element of an array."""
-        _, (number, chosen) = _job(argument, "why")
+        _, (number, chosen) = parse_elements(argument, "why")
         self._say(views.why(*self._here(), number, chosen))
 
     def do_help(self, arg: str) -> None:
@@ -349,18 +332,3 @@ def _mentions(played: Played) -> Iterator[tuple[int, int | None]]:
     for pair in played.pairs:
         decision = pair.decision
         yield display.job_of(decision), None if isinstance(decision, Pend) else decision.attempt.index
-
-
-def _count(argument: str, command: str) -> int:
-    if not re.fullmatch("(?:[1-9][0-9]{0,17})?", argument):
-        raise BadInput(f"'{argument}' is not a number of rounds: write it like `{command}` or `{command} 10`.")
-    return int(argument or 1)
-
-
-def _job(argument: str, usage: str) -> tuple[str, tuple[int, IndexSet | None]]:
-    text = argument.removeprefix("job").strip()
-    if not text:
-        raise BadInput(f"Name a job: write it like `{usage} 12`.")
-    number, spans = parse_job(text)
-    chosen = None if spans is None else IndexSet.of_spans(spans)
-    return (str(number) if chosen is None else f"{number}[{chosen}]"), (number, chosen)
