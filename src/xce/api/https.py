@@ -12,6 +12,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from xce.home import Home, write_durably
 from xce.model.errors import BadInput
+from xce.net.tls import private_pem
 
 _LIFE, _RENEWED_BEFORE = timedelta(days=820), timedelta(days=90)  # Safari takes none that lasts over 825
 _PEM = serialization.Encoding.PEM
@@ -48,8 +49,7 @@ def own_certificate(home: Home, hosts: list[str]) -> str:
         .public_bytes(_PEM)
     )
     write_durably(str(path.with_suffix(".pem")), certificate, 0o644)
-    private = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    write_durably(str(path), private + certificate)
+    write_durably(str(path), private_pem(key) + certificate)
     return str(path)
 
 

@@ -15,6 +15,7 @@ from xce.cli.parsing import Parser, checked
 from xce.cli.values import parse_label, read_file
 from xce.model.errors import BadInput
 from xce.model.limits import MIB
+from xce.net.tls import private_pem
 from xce.store.settings import EtcdSettings, open_log
 
 T = TypeVar("T")
@@ -95,8 +96,7 @@ def _read_certificates(path: str) -> str:
 
 def _read_key(path: str) -> str:
     key = _read_pem(path, lambda pem: serialization.load_pem_private_key(pem, None), "an unencrypted key")
-    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    return key.private_bytes(*form).decode()
+    return private_pem(key).decode()
 
 
 def _belong_together(certificate: str, key: str) -> bool:
