@@ -50,8 +50,7 @@ class Submission(Struct, array_like=True, frozen=True, gc=False):
     def of(cls, job: Job) -> Self:
         private = {"command": "", "environment": "", "items": None, "cwd": b"", "output": None, "error": None}
         spec = structs.replace(job.spec, array=None if job.spec.array is None else (), **private)
-        elements = job.unended + job.done.size + job.failed.size + job.cancelled.size
-        return cls(job.id, spec, job.submitted_at, elements, elements - job.dispatched.size)
+        return cls(job.id, spec, job.submitted_at, job.size, job.size - job.dispatched.size)
 
 
 class Site(Struct, frozen=True):
