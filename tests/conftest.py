@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness", "tests.faults.site", "tests.faults.keeper_cases")
 
-from tests.harness import Cluster  # noqa: E402
+from tests.harness import watched_cluster  # noqa: E402
 
 # With this set, each of the thousands of processes that the tests start would compile XCE afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -13,12 +13,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 @pytest.fixture
 def cluster(tmp_path):
     """An empty XCE_HOME. Afterwards every process is gone, and no daemon may have logged a traceback."""
-    made = Cluster(tmp_path)
-    yield made
-    logs = made.logs()
-    made.close()
-    print(logs[-20_000:])
-    assert "Traceback" not in logs
+    with watched_cluster(tmp_path) as made:
+        yield made
 
 
 @pytest.fixture

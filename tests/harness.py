@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from xce.worker.keeper import cgroups, procs
@@ -199,6 +199,12 @@ class Cluster:
 
     # Clearing up
 
+    def cancel_active(self):
+        """Leaves it idle for the next test."""
+        if active := {row["id"] for row in self.json("jobs")}:
+            self.xce("cancel", *active, status=None)
+            self.xce("wait", *active, status=None)
+
     def processes(self):
         """The environment of each living process that this test started, directly or not, by pid."""
         found = {}
@@ -229,6 +235,19 @@ class Cluster:
                 pipe.close()
         for note in filter(None, map(read_note, map(str, self.home.parent.glob("*/workers/*/launchers/*")))):
             until(lambda note=note: _cleared(note.cgroups), "a cgroup to empty")
+
+
+@contextmanager
+def watched_cluster(folder):
+    """Afterwards every process is gone, and no daemon may have logged a traceback."""
+    made = Cluster(folder)
+    try:
+        yield made
+    finally:
+        logs = made.logs()
+        made.close()
+        print(logs[-20_000:])
+    assert "Traceback" not in logs
 
 
 def _cleared(groups):

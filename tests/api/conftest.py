@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import Cluster
+from tests.harness import watched_cluster
 
 pytest.register_assert_rewrite("tests.api.tools")
 
@@ -20,18 +20,12 @@ fair_share:
 @pytest.fixture(scope="package")
 def shared(tmp_path_factory):
     """One personal cluster for all the tests that do it no harm."""
-    cluster = Cluster(tmp_path_factory.mktemp("api"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("api")) as cluster:
         cluster.xce("up", "--slots", 4)
         cluster.configure(CONFIG)
         cluster.api = connect(cluster)
         yield cluster
         cluster.xce("down")
-    finally:
-        logs = cluster.logs()
-        cluster.close()
-        print(logs[-20_000:])
-    assert "Traceback" not in logs
 
 
 @pytest.fixture

@@ -3,19 +3,15 @@ import os
 import pytest
 
 import xce
-from tests.harness import Cluster
+from tests.harness import watched_cluster
 
 
 @pytest.fixture(scope="package")
 def shared_cluster(tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("shared"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("shared")) as made:
         made.xce("up", "--slots", 4)
         made.configure("kill_grace: 300ms\nshared_resources: {vcs: 2}\nqueues: {normal: {default: true}, other: {}}")
         yield made
-        assert "Traceback" not in made.logs()
-    finally:
-        made.close()
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import Cluster, Gate
+from tests.harness import Gate, watched_cluster
 
 SETTINGS = """
 kill_grace: 300ms
@@ -13,14 +13,10 @@ queues:
 
 @pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("shared"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("shared")) as made:
         made.xce("up", "--slots", 4)
         made.configure(SETTINGS)
         yield made
-        assert "Traceback" not in made.logs()
-    finally:
-        made.close()
 
 
 @pytest.fixture
@@ -28,9 +24,7 @@ def idle(shared_cluster, tmp_path):
     """A cluster with four free slots that a module's tests use in turn, each in an empty folder of its own."""
     shared_cluster.work = tmp_path
     yield shared_cluster
-    if active := {row["id"] for row in shared_cluster.json("jobs")}:
-        shared_cluster.xce("cancel", *active, status=None)
-        shared_cluster.xce("wait", *active, status=None)
+    shared_cluster.cancel_active()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.commands.tools import FOREVER, fields, states
-from tests.harness import Cluster, kill, until
+from tests.harness import kill, until, watched_cluster
 
 SETTINGS = """
 shared_resources: {vcs: 3}
@@ -16,16 +16,12 @@ queues:
 @pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
     """Two hosts of two slots. Only `b` has scratch."""
-    made = Cluster(tmp_path_factory.mktemp("site"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("site")) as made:
         made.start_controller(*made.init(SETTINGS))
         made.start("scheduler")
         made.start_worker("a", slots=2)
         made.start_worker("b", "--resource", "scratch=1", slots=2)
         yield made
-        assert "Traceback" not in made.logs()
-    finally:
-        made.close()
 
 
 def passed_over(cluster, job):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.commands.tools import FOREVER, fields, states
-from tests.harness import Cluster, until
+from tests.harness import until, watched_cluster
 from xce.client.connection import Connection
 from xce.client.jobs import expand, rows
 from xce.home import Home
@@ -15,16 +15,12 @@ from xce.model.errors import XceError
 
 @pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("site"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("site")) as made:
         made.start_controller(*made.init("kill_grace: 300ms\nshared_resources: {vcs: 1, mx: 1}\n"))
         made.start("scheduler")
         made.start_worker("a", slots=3)
         made.start_worker("b", slots=2)
         yield made
-        assert "Traceback" not in made.logs()
-    finally:
-        made.close()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import PATIENCE, Cluster
+from tests.harness import PATIENCE, watched_cluster
 
 SETTINGS = """
 kill_grace: 300ms
@@ -41,14 +41,10 @@ def page(browser):
 
 @pytest.fixture(scope="package")
 def shared_cluster(browser, tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("shared"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("shared")) as made:
         made.xce("up", "--slots", 4)
         made.configure(SETTINGS)
         yield made
-        assert "Traceback" not in made.logs()
-    finally:
-        made.close()
 
 
 @pytest.fixture
@@ -57,9 +53,7 @@ def idle(shared_cluster, page, tmp_path):
     shared_cluster.work = tmp_path
     sign_in(page, shared_cluster)
     yield shared_cluster
-    if active := {row["id"] for row in shared_cluster.json("jobs")}:
-        shared_cluster.xce("cancel", *active, status=None)
-        shared_cluster.xce("wait", *active, status=None)
+    shared_cluster.cancel_active()
 
 
 def sign_in(page, cluster, *job):

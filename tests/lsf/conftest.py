@@ -3,7 +3,7 @@ import getpass
 import pytest
 
 from tests.compat.tools import turn_on
-from tests.harness import Cluster, Gate
+from tests.harness import Gate, watched_cluster
 from tests.lsf.tools import Lsf
 
 SETTINGS = """
@@ -20,17 +20,13 @@ hosts:
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("site"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("site")) as made:
         made.start_controller(*made.init(SETTINGS))
         made.start("scheduler")
         for name in ("h1", "h2"):
             made.start_worker(name, slots=2)
         turn_on(made)
         yield made
-        assert "Traceback" not in made.logs()
-    finally:
-        made.close()
 
 
 @pytest.fixture
@@ -38,9 +34,7 @@ def lsf(site, tmp_path):
     """Two idle hosts of two slots, which a module's tests use in turn, each in an empty folder of its own."""
     site.work = tmp_path
     yield Lsf(site)
-    if active := {row["id"] for row in site.json("jobs")}:
-        site.xce("cancel", *active, status=None)
-        site.xce("wait", *active, status=None)
+    site.cancel_active()
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from tests.compat.tools import run, turn_on
-from tests.harness import Cluster, until
+from tests.harness import until, watched_cluster
 
 SETTINGS = """
 shared_resources: {vcs: 2}
@@ -57,13 +57,9 @@ class Slurm:
 
 @pytest.fixture(scope="package")
 def site(tmp_path_factory):
-    made = Cluster(tmp_path_factory.mktemp("slurm"))
-    try:
+    with watched_cluster(tmp_path_factory.mktemp("slurm")) as made:
         start_site(made)
         yield made
-        assert "Traceback" not in made.logs()
-    finally:
-        made.close()
 
 
 @pytest.fixture
@@ -71,6 +67,4 @@ def slurm(site, tmp_path):
     """The tests use one idle site in turn, each in an empty folder."""
     site.work = tmp_path
     yield Slurm(site)
-    if active := {row["id"] for row in site.json("jobs")}:
-        site.xce("cancel", *active, status=None)
-        site.xce("wait", *active, status=None)
+    site.cancel_active()
