@@ -150,6 +150,11 @@ def replacing(path: str, mode: int = 0o600) -> Iterator[BinaryIO]:
         os.replace(draft, path)
     finally:
         remove_files(draft)
+    sync_name(path)
+
+
+def sync_name(path: str) -> None:
+    """Syncing a file does not make its entry in its folder durable."""
     folder = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         os.fsync(folder)

@@ -1,5 +1,6 @@
 """Running one of the site's commands: its submit filter, prolog, epilog or a probe."""
 
+import ctypes
 import logging
 import os
 import shlex
@@ -20,6 +21,7 @@ _THROUGH_SHELL = ("/bin/sh", "-c", 'exec "$@"', "xce")
 _LONGEST_PAUSE = 0.05
 _DEATH_WITHIN = 5
 _WORDS_BYTES = 500
+_MFD_CLOEXEC = 1
 
 
 class Ran(NamedTuple):
@@ -45,7 +47,7 @@ class SiteCommand(NamedTuple):
         try:
             with ExitStack() as files:
                 # Not pipes: a daemon that it leaves behind would hold those open, or die of their closing.
-                stdin, stdout, stderr = (files.enter_context(open(os.memfd_create("xce"), "r+b")) for _ in range(3))
+                stdin, stdout, stderr = (files.enter_context(_file_in_memory()) for _ in range(3))
                 stdin.write(given)
                 stdin.seek(0)
                 process = subprocess.Popen(
@@ -108,6 +110,13 @@ class SiteCommand(NamedTuple):
             process.wait(_DEATH_WITHIN)
         except (PermissionError, subprocess.TimeoutExpired):
             log.error("the %s, process %d, cannot be killed", self.name, process.pid)
+
+
+def _file_in_memory() -> BinaryIO:
+    """A Python that was built to run on old systems too, as conda's is, has no `os.memfd_create`."""
+    if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(b"xce", _MFD_CLOEXEC)) < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return open(descriptor, "r+b")
 
 
 def _size(file: BinaryIO) -> int:

@@ -1,6 +1,7 @@
 """`xce init --store`, and the ways of reaching etcd."""
 
 import asyncio
+import socket
 import stat
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -12,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.etcd_cluster import Etcd
 from tests.faults.site import await_log, end
-from tests.harness import free_port
-from xce.store.settings import EtcdSettings
+from tests.harness import PATIENCE, free_port
+from xce.store.log import Unavailable
+from xce.store.settings import EtcdSettings, open_log
 
 PASSWORD = "pass wörd"
 
@@ -128,6 +130,40 @@ def test_a_user_who_may_write_only_under_the_prefix(machines, cluster, tmp_path)
         await_log(head.controller, "saved a snapshot")
         assert not head.times_said("not compacted")
         assert PASSWORD not in head.logs()
+
+
+def test_a_token_that_has_run_out_is_replaced_without_waiting_for_a_silent_member(tmp_path, monkeypatch):
+    from xce.store import etcd_client
+
+    async def scenario():
+        settings = EtcdSettings(
+            [*etcd.endpoints, f"127.0.0.1:{silent.getsockname()[1]}"], user="xce", password=PASSWORD
+        )
+        client = etcd_client.EtcdClient(settings)
+        try:
+            await client.range(b"/site/key")
+            client._token = "forgotten.1"
+            monkeypatch.setattr(etcd_client, "_RESEND_AT", (10 * PATIENCE,) * 3)
+            assert not await asyncio.wait_for(client.range(b"/site/key"), PATIENCE)
+        finally:
+            await client.close()
+
+    with Etcd(tmp_path / "etcd", options=["--bcrypt-cost=4"]) as etcd, socket.create_server(("127.0.0.1", 0)) as silent:
+        require_passwords(etcd)
+        asyncio.run(scenario())
+
+
+def test_an_etcd_that_takes_only_small_requests_is_not_said_to_lack_a_quorum(tmp_path):
+    async def scenario():
+        log = open_log(EtcdSettings(etcd.endpoints), "cluster", "")
+        try:
+            with pytest.raises(Unavailable, match="--max-request-bytes"):
+                await log.append(await log.campaign("here"), 1, bytes(200_000))
+        finally:
+            await log.close()
+
+    with Etcd(tmp_path / "etcd", options=["--max-request-bytes=100000"]) as etcd:
+        asyncio.run(scenario())
 
 
 def test_an_etcd_that_is_down_or_silent_is_named(cluster, etcd):

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,32 @@ def test_a_job_runs_in_cgroups_of_its_own_with_its_memory_limit(cluster, host):
     until(lambda: limit.read_text() == f"{64 << 20}\n", "the limit to be set")
     latch.open()
     cluster.xce("wait", job)
+
+
+@pytest.fixture
+def groups():
+    """Those of a job with a memory limit."""
+    parents = cgroups.discover()
+    if not all(parents):
+        pytest.skip(f"needs cgroups, but {parents.describe()}")
+    name = f"xce-test-{os.urandom(4).hex()}"
+    made = tuple(f"{parent}/{name}" for parent in cgroups.parents_for(parents, limited=True, anothers=False))
+    for group in made:
+        os.mkdir(group)
+    yield made
+    cgroups.remove(made)
+
+
+def test_a_process_in_a_cgroup_that_its_job_made_is_still_a_member(groups):
+    os.mkdir(inner := f"{groups[0]}/inner")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, preexec_fn=lambda: cgroups.join((inner,))) as process:
+        assert cgroups.members(groups) == [process.pid]
+
+
+def test_a_job_at_its_memory_limit_cannot_swap_whether_or_not_swap_is_accounted(groups):
+    assert cgroups.limit_memory(groups, 64 << 20)
+    files = [file for name in ("memory.swap.max", "memory.swappiness") for file in Path(groups[-1]).glob(name)]
+    assert [file.read_text() for file in files] == ["0\n"]
 
 
 def test_a_cgroup_finds_a_daemon_that_no_keeper_or_launcher_ever_saw(cluster, host):

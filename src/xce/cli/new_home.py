@@ -12,6 +12,7 @@ from xce.home import Cluster, Home, remove_files, write_durably
 from xce.model import config_file
 from xce.model.config import Config
 from xce.model.errors import XceError
+from xce.worker.keeper.procs import mount_table
 
 if TYPE_CHECKING:
     from xce.store.settings import EtcdSettings
@@ -25,7 +26,7 @@ _NETWORK_FILE_SYSTEMS = re.compile(
 @contextmanager
 def exclusively(home: Home, *, personal: bool = True) -> Iterator[None]:
     """Of all the commands that make, start or stop this cluster, only one goes on at a time."""
-    refuse_network_file_system(home.path, Path("/proc/self/mounts").read_text(errors="replace"))
+    refuse_network_file_system(home.path, os.fsdecode(Path("/proc/self/mounts").read_bytes()))
     try:
         is_new = not os.path.isdir(home.path)
         os.makedirs(home.path, 0o700, exist_ok=True)
@@ -44,7 +45,7 @@ def exclusively(home: Home, *, personal: bool = True) -> Iterator[None]:
 
 
 def refuse_network_file_system(path: str, mounts: str) -> None:
-    kinds = {fields[1].replace("\\040", " "): fields[2] for fields in map(str.split, mounts.splitlines())}
+    kinds = {fields[1]: fields[2] for fields in mount_table(mounts)}
     real = Path(path).resolve()
     kind = next((kinds[str(folder)] for folder in (real, *real.parents) if str(folder) in kinds), "")
     if _NETWORK_FILE_SYSTEMS.fullmatch(kind):

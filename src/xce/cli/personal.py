@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from xce.client.connection import Connection, NoPrimary
 from xce.home import Daemon, Home, is_locked, read_json, remove_files, try_lock, write_durably
 from xce.model.config import Config
 from xce.model.errors import XceError
+from xce.worker.keeper import procs
 
 ROLES = ("controller", "scheduler", "worker", "api")
 START_WITHIN = 120
@@ -129,14 +129,12 @@ def _stop_all(home: Home) -> bool:
 
 
 def stop(daemons: list[Daemon], patience: float = STOP_WITHIN) -> None:
-    for daemon in daemons:
-        with suppress(ProcessLookupError):  # it has gone by itself
-            process = os.pidfd_open(daemon.pid)
-            try:
-                signal.pidfd_send_signal(process, signal.SIGTERM)
-                signal.pidfd_send_signal(process, signal.SIGCONT)
-                if not select.select([process], [], [], patience)[0]:
-                    signal.pidfd_send_signal(process, signal.SIGKILL)
-                    select.select([process], [], [])
-            finally:
-                os.close(process)
+    # Not by pidfd, which Linux has only since 5.3, and conda's Python not at all.
+    for process in filter(None, [procs.identify(daemon.pid) for daemon in daemons]):
+        signals, deadline = [signal.SIGTERM, signal.SIGCONT], time.monotonic() + patience
+        while procs.is_alive(process):
+            with suppress(ProcessLookupError):  # it has gone by itself
+                for number in signals:
+                    os.kill(process[0], number)
+            time.sleep(0.005)
+            signals = [signal.SIGKILL] if time.monotonic() >= deadline else []

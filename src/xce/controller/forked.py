@@ -6,6 +6,7 @@ import signal
 import traceback
 import warnings
 
+from xce.net import inherited
 from xce.state import snapshot
 from xce.state.cluster import State
 from xce.store.log import Unavailable
@@ -42,7 +43,7 @@ def _fork_encoder(state: State, *, for_mirror: bool) -> tuple[int, int]:
         # The child must not keep the primary's lock or its connections alive.
         signal.set_wakeup_fd(-1)
         os.dup2(output, 1)
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        inherited.close_all_but()
         with open(1, "wb") as pipe:
             pipe.write(snapshot.encode(state, for_mirror=for_mirror))
         os._exit(0)

@@ -12,7 +12,7 @@ from typing import Any
 
 import uvloop
 
-from xce.net import logs
+from xce.net import inherited, logs
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ TRIM_EVERY = 5
 def run_daemon(role: str, main: Coroutine[Any, Any, None]) -> None:
     logs.configure(role)
     os.umask(0o077)
+    inherited.restore_signals()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # each waiting command is a connection
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.freeze()  # modules never become garbage, so no collection needs to walk them

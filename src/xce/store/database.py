@@ -6,11 +6,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from xce.home import sync_name
 from xce.model.envelope import TooNew
 from xce.model.errors import Damaged
+from xce.model.limits import MIB
 from xce.store.log import RESTORE, Unavailable
 
 T = TypeVar("T")
+
+# What the write-ahead log shrinks back to. It grows during a backup, and a fetched history passes through it whole.
+WAL_BYTES = 16 * MIB
 
 
 class Database:
@@ -34,16 +39,21 @@ class Database:
             raise Damaged(f"{self.path} is damaged: {error}. {RESTORE}") from error
 
     def _open(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, isolation_level=None, timeout=10)
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found > self._version:
-            connection.close()
-            raise TooNew(f"{self.path} has format {found}, but this XCE reads up to {self._version}. Upgrade XCE.")
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-        if not found:
-            connection.executescript(f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._version}; COMMIT")
-        return connection
+        db = sqlite3.connect(self.path, isolation_level=None, timeout=10)
+        try:
+            (found,) = db.execute("PRAGMA user_version").fetchone()
+            if found > self._version:
+                raise TooNew(f"{self.path} has format {found}, but this XCE reads up to {self._version}. Upgrade XCE.")
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            db.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+            if not found:
+                db.executescript(f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._version}; COMMIT")
+            sync_name(f"{self.path}-wal")  # Red Hat builds SQLite not to
+        except BaseException:
+            db.close()  # a statement that fails may leave its transaction open, and the database locked
+            raise
+        return db
 
     async def close(self) -> None:
         if self._connection is not None:

@@ -26,8 +26,11 @@ _STALE_TOKEN = ("invalid auth token", "revision of auth store is old")
 _HUNG_UP = "it hung up"
 _NO_QUORUM = "Service returns when most of etcd's members are up and within reach."
 _WHERE = " (the --store options, which are kept in state/store.json in XCE_HOME)."
+_RAISE_THE_LIMIT = "Give etcd a --max-request-bytes of at least 1 MiB, as it has by default."
 _REMEDIES = {
     "database space exceeded": "Compact and defragment etcd or raise its quota, and then disarm its alarm.",
+    "request is too large": _RAISE_THE_LIMIT,
+    "larger than max": _RAISE_THE_LIMIT,
     "authentication is not enabled": f"Leave out the user and the password{_WHERE}",
     "authentication": f"Correct the user and the password{_WHERE}",
     "user name is empty": f"Give a user and a password{_WHERE}",
@@ -149,17 +152,24 @@ class EtcdClient:
                         answer = attempt.result()
                     except grpc.aio.AioRpcError as error:
                         problems[member.endpoint] = problem = _describe(error)
-                        if token == self._token and any(sign in problem for sign in _STALE_TOKEN):
-                            self._token = None
+                        if token and any(sign in problem for sign in _STALE_TOKEN):
+                            # A token runs out on the members that it is not used on, so this is met just when
+                            # another has fallen silent. That one must not be waited for, nor asked for the next token.
+                            self._prefer(member)
+                            self._token = None if token == self._token else self._token
+                            moments.clear()
                     else:
-                        self._members.remove(member)
-                        self._members.insert(0, member)
+                        self._prefer(member)
                         return answer
         finally:
             for attempt in pending:
                 if not attempt.cancel() and not attempt.cancelled():
                     attempt.exception()  # another's answer has made it moot
         raise Unavailable(_explain({each: problems.get(each, "no answer") for each in self._settings.endpoints}))
+
+    def _prefer(self, member: Member) -> None:
+        self._members.remove(member)
+        self._members.insert(0, member)
 
     async def close(self) -> None:
         for member in self._members:

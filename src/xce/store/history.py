@@ -56,7 +56,8 @@ CREATE TABLE IF NOT EXISTS events (job INTEGER, element INTEGER, at INTEGER, eve
 CREATE INDEX IF NOT EXISTS events_by_job ON events (job);
 CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, data BLOB)
 """
-_ROWS_PER_STATEMENT = 128  # the thread gives up the GIL for each statement, and waits to get it back
+# The thread gives up the GIL for each statement, and waits to get it back. But SQLite before 3.32 takes 999 values.
+_ROWS_PER_STATEMENT = 128
 _decode_job = msgpack.Decoder(Job).decode
 _decode_ending = msgpack.Decoder(Ending).decode
 
@@ -119,7 +120,7 @@ class History:
                 case JobEnded(job, blobs):
                     spec, any_exit = job.spec, bool(job.failed or job.cancelled)
                     keys = spec.name, spec.user, spec.queue, bool(job.done), any_exit, job.submitted_at
-                    labels = json.dumps(spec.rare.labels) if spec.rare else None
+                    labels = _json_text(spec.rare.labels) if spec.rare else None
                     batch.jobs.append((job.id, *keys, job.ended_at, spec.project, labels, msgpack.encode(job)))
                     batch.blobs |= blobs
 
@@ -165,7 +166,7 @@ class History:
             ("+submitted < ?", wanted.until),  # the + keeps SQLite from choosing this index, which narrows least
         ]
         for column, among in ("name", wanted.names), ("queue", wanted.queues), ("user", wanted.users):
-            terms.append((f"{column} IN (SELECT value FROM json_each(?))", json.dumps(among) if among else None))
+            terms.append((f"{column} IN (SELECT value FROM json_each(?))", _json_text(among) if among else None))
         given = [(term, value) for term, value in terms if value is not None]
         where, values = [term for term, _ in given], [value for _, value in given]
         for name, pattern in wanted.labels.items():
@@ -278,6 +279,10 @@ class History:
         await self._database.close()
 
 
+def _json_text(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)  # an old SQLite misreads the escape of a character such as an emoji
+
+
 def _copy_all(reader: sqlite3.Connection, path: str) -> None:
     with closing(sqlite3.connect(path)) as target:
         target.execute("PRAGMA synchronous = OFF")
@@ -298,7 +303,10 @@ def _write(db: sqlite3.Connection, batch: _Batch) -> None:
 
 
 def _insert(db: sqlite3.Connection, statement: str, rows: list[Row]) -> None:
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        some = rows[start : start + _ROWS_PER_STATEMENT]
+    if not rows:
+        return
+    at_once = min(_ROWS_PER_STATEMENT, db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(rows[0]))
+    for start in range(0, len(rows), at_once):
+        some = rows[start : start + at_once]
         marks = ",".join(["(" + ",".join("?" * len(some[0])) + ")"] * len(some))
         db.execute(f"{statement} VALUES {marks}", list(chain.from_iterable(some)))

@@ -6,6 +6,7 @@ import signal
 import socket
 import warnings
 
+from xce.net import inherited
 from xce.worker.keeper.account import Account, become
 
 _FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
@@ -37,7 +38,7 @@ def _open_and_pass(path: bytes, account: Account, channel: int) -> None:
         # It may hang on the job's file system, so it must not keep the worker's lock or connections alive.
         signal.set_wakeup_fd(-1)
         os.dup2(channel, 0)
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        inherited.close_all_but()
         become(account)
         with socket.socket(fileno=0) as parent:
             socket.send_fds(parent, [b"."], [os.open(path, _FLAGS)])

@@ -61,6 +61,7 @@ def salloc(given: Given) -> int:
 
 
 def _run_here(argv: list[str], variables: dict[str, str], folder: bytes) -> int:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if our caller ignores it, every command would seem to succeed
     try:
         child = subprocess.Popen(argv, env=variables, cwd=folder)
     except OSError as error:

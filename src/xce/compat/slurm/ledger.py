@@ -7,6 +7,7 @@ what a step took is free again however its srun ends.
 import fcntl
 import json
 import os
+import tempfile
 from collections.abc import Callable, Mapping
 
 from xce.compat.slurm.steps import Room
@@ -19,7 +20,8 @@ class Ledger:
 
     def __init__(self, path: str | None) -> None:
         """Without a path, it knows of no other step."""
-        self._file = os.open(path, os.O_RDWR) if path else os.memfd_create("ledger")
+        with open(path, "r+b") if path else tempfile.TemporaryFile() as file:
+            self._file = os.dup(file.fileno())
 
     def enter(
         self, rooms: Mapping[str, Room], choose: Callable[[dict[str, Room]], dict[str, Room] | None]

@@ -17,6 +17,8 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from xce.worker.keeper import procs
+
 log = logging.getLogger(__name__)
 
 _CPU_PERIOD_MICROSECONDS = 100_000  # what the kernel gives a new cgroup
@@ -57,7 +59,7 @@ def claim_delegation() -> None:
     )
     if not (wanted := available & {"cpu", "memory"} - enabled):
         return
-    if strangers := set(residents := members((folder,))) - {os.getpid(), os.getppid()}:
+    if strangers := set(residents := _residents(folder)) - {os.getpid(), os.getppid()}:
         log.warning("%s also holds process %d, so its controllers are left alone", folder, min(strangers))
         return
     try:
@@ -79,8 +81,7 @@ def _usable_folders() -> dict[str, str]:
         _, controllers, path = line.split(":", 2)
         own |= dict.fromkeys(controllers.split(","), path.removesuffix(f"/{_DAEMONS}") or "/")  # v2 has no name
     usable = {}
-    for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
-        fields = line.split()
+    for fields in procs.mount_table(os.fsdecode(Path("/proc/self/mountinfo").read_bytes())):
         root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1]
         for name in {"cgroup2": [""], "cgroup": options.split(",")}.get(kind, ()):
             if name in own and Path(own[name]).is_relative_to(root):
@@ -150,7 +151,8 @@ def limit_cpus(groups: tuple[str, ...], cpus: int) -> None:
 
 def limit_memory(groups: tuple[str, ...], limit: int) -> bool:
     """Returns False if the job is over the limit already."""
-    settings = {"swap.max": 0, "max": limit, "limit_in_bytes": limit, "memsw.limit_in_bytes": limit}
+    # Where v1 does not account swap, only a swappiness of 0 keeps a job at its limit from spilling into that.
+    settings = {"swap.max": 0, "max": limit, "swappiness": 0, "limit_in_bytes": limit, "memsw.limit_in_bytes": limit}
     try:
         for group, (name, value) in product(groups, settings.items()):
             with suppress(FileNotFoundError):  # another version's file, or swap is not accounted
@@ -168,7 +170,8 @@ def _read(groups: tuple[str, ...], *names: str) -> str:
         try:
             text += Path(path).read_text()
         except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENODEV):  # another version's file, or removed meanwhile
+            # Another version's file; removed meanwhile; or a threaded cgroup, whose processes its parent lists.
+            if error.errno not in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP):
                 raise
     return text
 
@@ -178,7 +181,12 @@ def ran_out_of_memory(groups: tuple[str, ...]) -> bool:
 
 
 def members(groups: tuple[str, ...]) -> list[int]:
-    return [int(pid) for pid in _read(groups[:1], "cgroup.procs").split()]
+    """With those in cgroups that the job has made itself."""
+    return [pid for group in groups[:1] for folder, _, _ in os.walk(group) for pid in _residents(folder)]
+
+
+def _residents(folder: str) -> list[int]:
+    return [int(pid) for pid in _read((folder,), "cgroup.procs").split()]
 
 
 def remove(groups: tuple[str, ...]) -> None:

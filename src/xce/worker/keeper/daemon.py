@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import selectors
+import signal
 import socket
 import sys
 import time
@@ -15,7 +16,7 @@ from xce.model import version
 from xce.model.attempt import Attempt
 from xce.model.errors import XceError
 from xce.model.units import now_ms, seconds
-from xce.net import logs
+from xce.net import inherited, logs
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
 from xce.protocol.keeper import FromKeeper, Retire, ToKeeper
@@ -220,6 +221,8 @@ def main() -> None:
     path, host = sys.argv[1:]
     logs.configure("keeper")
     os.umask(0o077)  # whoever can reach its socket can run anything as anyone
+    # Or jobs would ignore whatever the worker's starter did. Python itself ignores these two.
+    inherited.restore_signals(signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ})
     folder = Folder(path)
     if try_lock(folder.keeper_lock) is None:
         sys.exit(ALREADY_KEPT)

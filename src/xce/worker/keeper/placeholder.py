@@ -11,6 +11,7 @@ import socket
 from typing import NamedTuple, NoReturn
 
 from xce.home import remove_files, short_path
+from xce.net import inherited
 from xce.protocol.daemons import Launch
 from xce.protocol.tasks import CONSOLE
 from xce.worker.keeper import account, cgroups, procs
@@ -72,7 +73,7 @@ def _serve(
         take_name()
         cgroups.join(groups)
         streams = {each for each in interactive.streams[:3] if each is not None} if interactive else ()
-        procs.close_all_but(listener.fileno(), *streams)
+        inherited.close_all_but(listener.fileno(), *streams)
         os.umask(launch.spec.umask)
         if owner is not None:
             account.become(owner)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from msgspec import msgpack
 
 from xce.home import remove_files
+from xce.net import inherited
 from xce.protocol.framing import FrameDecoder
 from xce.worker.keeper import procs
 from xce.worker.keeper.folder import Folder
@@ -77,7 +78,7 @@ class Pool:
     def _become_launcher(self, channel: socket.socket, note_descriptor: int) -> None:
         try:
             # It must hold neither the keeper's lock nor another launcher's channel.
-            procs.close_all_but(channel.fileno(), note_descriptor)
+            inherited.close_all_but(channel.fileno(), note_descriptor)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
             Launcher(channel, note_descriptor, self._folder, self._host).serve()
             os._exit(0)

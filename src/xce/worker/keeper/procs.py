@@ -2,9 +2,9 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,15 @@ def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
+def mount_table(text: str) -> list[list[str]]:
+    """The fields of `mounts` or `mountinfo`. Linux escapes only its own separators, so no other blank may split one."""
+
+    def unescaped(field: str) -> str:
+        return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)
+
+    return [list(map(unescaped, line.split(" "))) for line in text.split("\n") if line]
+
+
 def become_subreaper() -> None:
     """Orphaned descendants then become our children, so none can slip away by forking twice."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
@@ -45,12 +54,6 @@ def hide_memory() -> None:
     """From our own user too, until the next exec."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot forbid tracing")
-
-
-def close_all_but(*descriptors: int) -> None:
-    """For a forked child. The standard streams stay open too."""
-    for kept, following in pairwise([2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]):
-        os.closerange(kept + 1, following)
 
 
 def _read_stat(pid: int) -> bytes:
@@ -88,11 +91,13 @@ def is_alive(identity: Identity) -> bool:
 
 def proportional_memory(process: Process) -> int:
     """Its share of the pages that it has in common with others. This costs far more than its resident size."""
-    with suppress(*_GONE):
-        for line in Path(f"/proc/{process.pid}/smaps_rollup").read_bytes().splitlines():
-            if line.startswith(b"Pss:"):
-                return int(line.split()[1]) * 1024
-    return 0
+    try:
+        lines = Path(f"/proc/{process.pid}/smaps_rollup").read_bytes().splitlines()
+    except PermissionError:  # it takes the right to trace, which root lacks in a container, and a process can withhold
+        return process.memory
+    except _GONE:
+        return 0
+    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(b"Pss:")), 0)
 
 
 def send(pids: Iterable[int], signal: int) -> None:

@@ -12,8 +12,8 @@ from functools import partial
 from typing import NoReturn
 
 from xce.model.attempt import Attempt, Finding, Reason, Status
+from xce.net import inherited
 from xce.site_command import Failed, SiteCommand
-from xce.worker.keeper import procs
 from xce.worker.keeper.actions import RunEpilog, RunProlog, SiteAction, StopProlog
 from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.environment import attempt_variables
@@ -90,7 +90,7 @@ class Prologs:
             return task.awaits_epilog is None and bool(hang_up.poll(0))
 
         try:
-            procs.close_all_but(channel.fileno())
+            inherited.close_all_but(channel.fileno())
             hang_up = select.poll()
             hang_up.register(channel, select.POLLIN)
             with open(self._folder.prolog_lock, "ab") as lock:

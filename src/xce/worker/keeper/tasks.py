@@ -41,9 +41,14 @@ class TaskServer:
     def serve(self, listener: socket.socket, sessions: dict[str, Session]) -> None:
         """Until SIGTERM has come, and the tasks have ended."""
         newcomers: list[Wire] = []
+        shut_until = 0.0
 
         def accept() -> None:
-            newcomers.append(Wire(listener.accept()[0]))
+            nonlocal shut_until
+            try:
+                newcomers.append(Wire(listener.accept()[0]))
+            except OSError:  # out of descriptors, as a rule. The caller stays in the backlog until some are free.
+                shut_until = time.monotonic() + _TICK
 
         def greet(wire: Wire) -> None:
             messages = wire.read()
@@ -63,10 +68,11 @@ class TaskServer:
 
         door, stopping, before = Wire(listener), False, time.monotonic()
         while not stopping or any(each.running or each.connected for each in sessions.values()):
-            interests: list[Interest] = [(door, POLLIN, accept)]
+            shut = time.monotonic() < shut_until
+            interests: list[Interest] = [] if shut else [(door, POLLIN, accept)]
             interests += ((wire, POLLIN, partial(greet, wire)) for wire in newcomers)
             interests += (interest for session in sessions.values() for interest in session.interests())
-            stopping |= signal.SIGTERM in self._poller.wait(interests, _TICK if sessions else None)
+            stopping |= signal.SIGTERM in self._poller.wait(interests, _TICK if sessions or shut else None)
             # Time spent suspended is not held against a caller.
             elapsed, before = min((now := time.monotonic()) - before, 2 * _TICK), now
             for name, session in list(sessions.items()):
