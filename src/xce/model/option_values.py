@@ -26,7 +26,11 @@ def parse_factor(text: str) -> int:
 
 
 def parse_path(text: str) -> bytes:
-    path = os.fsencode(os.path.expanduser(text))
+    return parse_literal_path(os.path.expanduser(text))
+
+
+def parse_literal_path(text: str) -> bytes:
+    path = os.fsencode(text)
     if not 0 < len(path) <= limits.PATH_BYTES:
         raise BadInput(f"a path must have from 1 to {limits.PATH_BYTES} bytes.")
     return path

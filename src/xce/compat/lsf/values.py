@@ -84,10 +84,9 @@ def parse_job_name(text: str) -> tuple[str, list[Span] | None, int | None]:
 def parse_path(text: str) -> bytes:
     """With XCE's patterns for %J and %I. Any other % is itself."""
     patterns = {"%J": "%j", "%I": "%a"}
-    path = os.fsencode(re.sub("%[JI]?", lambda match: patterns.get(match[0], "%%"), os.path.expanduser(text)))
-    if not 0 < len(path) <= limits.PATH_BYTES:
-        raise BadInput(f"a path must have from 1 to {limits.PATH_BYTES} bytes.")
-    return path
+    return option_values.parse_literal_path(
+        re.sub("%[JI]?", lambda match: patterns.get(match[0], "%%"), os.path.expanduser(text))
+    )
 
 
 def parse_exit_codes(text: str) -> list[int]:

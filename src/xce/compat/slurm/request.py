@@ -17,9 +17,10 @@ from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.reading import names_cluster, number, value
 from xce.compat.slurm.shape import BAD_GRES, UNAVAILABLE, read_shape
 from xce.compat.slurm.times import parse_limit, parse_moment
-from xce.compat.slurm.values import parse_dependency, parse_gres, parse_path, parse_warning, words
+from xce.compat.slurm.values import parse_dependency, parse_gres, parse_warning, words
 from xce.model import limits
 from xce.model.errors import XceError
+from xce.model.option_values import parse_literal_path
 
 KILL_WAIT = 30  # seconds from SIGTERM to SIGKILL, which scripts' traps count on
 BAD_DEPENDENCY, BAD_LICENCE = "Job dependency problem", "Invalid license specification"
@@ -70,7 +71,7 @@ def refusals_worded(given: Given, opening: str) -> Iterator[None]:
 
 
 def read_folder(given: Given) -> bytes:
-    folder = value(given, "--chdir", parse_path)
+    folder = value(given, "--chdir", parse_literal_path)
     return folder if folder and os.path.isabs(folder) else os.path.normpath(os.path.join(here(), folder or b""))
 
 

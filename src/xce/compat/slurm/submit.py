@@ -17,9 +17,10 @@ from xce.compat.slurm.dialect import CLUSTER, Rejected
 from xce.compat.slurm.reading import from_variables, names_cluster, value
 from xce.compat.slurm.request import complete, read_request, refusals_worded
 from xce.compat.slurm.shape import check_one_memory_option
-from xce.compat.slurm.values import NO_INDEX, fill_pattern, one_of, parse_indices, parse_path
+from xce.compat.slurm.values import NO_INDEX, fill_pattern, one_of, parse_indices
 from xce.model import limits
 from xce.model.errors import BadInput, XceError
+from xce.model.option_values import parse_literal_path
 
 SBATCH = Table(
     "[OPTIONS] [SCRIPT [ARG...]]",
@@ -130,7 +131,7 @@ def _request(given: Given, path: str) -> dict[str, Any]:
         kept = {"A": "j", "x": "x", "u": "u", "N": "N"} | dict.fromkeys("jJ", "e" if array else "j")
         known: dict[str, int | str] = {"a": NO_INDEX, "n": 0, "t": 0, "s": "batch"}
         filled = fill_pattern(pattern, known, kept | {"a": "a"} if array else kept)
-        return parse_path(os.devnull if pattern.lower() == "none" else filled)
+        return parse_literal_path(os.devnull if pattern.lower() == "none" else filled)
 
     options["output"] = value(given, "--output", path_for) or path_for("slurm-%A_%a.out" if array else "slurm-%j.out")
     if error := value(given, "--error", path_for):

@@ -1,6 +1,5 @@
 """The values of Slurm's options, other than times and lists of hosts."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -192,12 +191,6 @@ def fill_pattern(pattern: str, values: Mapping[str, int | str], kept: Mapping[st
     if "\\" in pattern:
         return literal(pattern.replace("\\", ""))
     return re.sub("%([0-9]{0,4})(.?)", replace, pattern)
-
-
-def parse_path(text: str) -> bytes:
-    if not 0 < len(path := os.fsencode(text)) <= limits.PATH_BYTES:
-        raise BadInput(f"a path must have from 1 to {limits.PATH_BYTES} bytes.")
-    return path
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
