@@ -10,7 +10,7 @@ from xce.home import Cluster, Home, write_durably
 from xce.model.errors import BadInput, XceError
 from xce.model.members import secret_hash
 from xce.net import tls
-from xce.net.enrolment import Token, enrol, parse_token
+from xce.net.enrolment import JoinToken, enrol, parse_token
 
 
 def join(home: Home, text: str, role: str, name: str | None, addresses: list[str], listen: str | None = None) -> str:
@@ -35,7 +35,7 @@ def join(home: Home, text: str, role: str, name: str | None, addresses: list[str
     return token.name
 
 
-def _enrol(home: Home, token: Token, addresses: list[str], listen: str | None) -> None:
+def _enrol(home: Home, token: JoinToken, addresses: list[str], listen: str | None) -> None:
     key, credentials = asyncio.run(enrol(token, addresses, listen))
     write_durably(str(tls.authority_path(home)), token.authority.encode())
     if credentials.certificate:

@@ -80,7 +80,7 @@ def host(prog: str, argv: list[str]) -> int:
 
 
 def _invite(connection: Connection, name: str, role: Role, trusted: bool, valid_for: int) -> str:
-    from xce.net.enrolment import Token
+    from xce.net.enrolment import JoinToken
 
     if trusted and role == "scheduler":
         raise BadInput("A scheduler takes no commands, so leave out --trusted. A login host runs a worker.")
@@ -92,7 +92,7 @@ def _invite(connection: Connection, name: str, role: Role, trusted: bool, valid_
     )
     command = f"xce {role} --listen {name}:PORT" if role in ("controller", "api") else f"xce {role}"
     say(f"On {name}, run `{command} --join TOKEN` within {format_duration(valid_for)}. The token works once.")
-    return str(Token(name=name, role=role, secret=secret, **parts))
+    return str(JoinToken(name=name, role=role, secret=secret, **parts))
 
 
 def _await_idle(connection: Connection, name: str, timeout: float | None) -> int:

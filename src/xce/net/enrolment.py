@@ -29,7 +29,7 @@ ENROL_WITHIN = 30
 _decode = msgspec.msgpack.Decoder(Credentials | Refused | Redirect).decode
 
 
-class Token(msgspec.Struct, array_like=True, frozen=True):
+class JoinToken(msgspec.Struct, array_like=True, frozen=True):
     """It holds the authority's certificate, so the secret is never given to an impostor."""
 
     cluster: str
@@ -43,17 +43,17 @@ class Token(msgspec.Struct, array_like=True, frozen=True):
         return base64.urlsafe_b64encode(TOKEN.wrap(msgspec.msgpack.encode(self))).decode().rstrip("=")
 
 
-def parse_token(text: str) -> Token:
+def parse_token(text: str) -> JoinToken:
     try:
         data = base64.urlsafe_b64decode(re.sub(r"\s", "", text) + "==")  # a terminal may have wrapped it
-        return msgspec.msgpack.decode(TOKEN.unwrap(data, "This"), type=Token)
+        return msgspec.msgpack.decode(TOKEN.unwrap(data, "This"), type=JoinToken)
     except envelope.TooNew:
         raise
     except (ValueError, Damaged, msgspec.DecodeError):
         raise BadInput("this is not a whole token from `xce host invite`.") from None
 
 
-async def enrol(token: Token, addresses: list[str], listen: str | None) -> tuple[bytes, Credentials]:
+async def enrol(token: JoinToken, addresses: list[str], listen: str | None) -> tuple[bytes, Credentials]:
     """Returns the new key, in PEM, and what the primary gave for it. A retry is answered alike: the key is the same."""
     key, context = Ed25519PrivateKey.generate(), tls.anonymous_context(token.authority)
     request = Enrol(token.secret, key.public_key().public_bytes_raw(), listen)
