@@ -17,18 +17,18 @@ DISK_LOW, DISK_FULL = 1024 * MIB, 64 * MIB
 Answered = list[tuple[str, Vitals]]
 
 
-class Finding(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     check: str
     status: Literal["ok", "warn", "fail"]
     detail: str
     remedy: str | None = None
 
 
-def of_cluster(found: Examination, hosts: list[dict[str, Any]], faults: list[str]) -> Iterator[Finding]:
+def of_cluster(found: Examination, hosts: list[dict[str, Any]], faults: list[str]) -> Iterator[Diagnosis]:
     answered = [(f"{each.role.capitalize()} {each.name}", each.vitals) for each in found.daemons if each.vitals]
     yield from _or_else(_reachability(found, hosts), "reachability", f"{count(len(answered), 'daemon')} answered.")
     remedy = "`xce status` shows it for as long as it lasts, and the daemon's log says more."
-    yield from (Finding("faults", "fail", fault, remedy) for fault in faults)
+    yield from (Diagnosis("faults", "fail", fault, remedy) for fault in faults)
     yield from _or_else(
         _clocks(found), "clocks", f"All are within {format_duration(CLOCK_TOLERANCE_MS)} of the primary's."
     )
@@ -43,52 +43,54 @@ def of_cluster(found: Examination, hosts: list[dict[str, Any]], faults: list[str
     yield _versions(answered, found.version)
 
 
-def _or_else(problems: Iterable[Finding], check: str, all_is_well: str) -> list[Finding]:
-    return list(problems) or [Finding(check, "ok", all_is_well)]
+def _or_else(problems: Iterable[Diagnosis], check: str, all_is_well: str) -> list[Diagnosis]:
+    return list(problems) or [Diagnosis(check, "ok", all_is_well)]
 
 
-def _reachability(found: Examination, hosts: list[dict[str, Any]]) -> Iterator[Finding]:
+def _reachability(found: Examination, hosts: list[dict[str, Any]]) -> Iterator[Diagnosis]:
     yield from (unreachable(each.role, each.name, each.problem) for each in found.daemons if each.problem)
     for host in hosts:
         if away := {"DISCONNECTED", "UNAVAIL"}.intersection(host["status"]):
             remedy = f"Start its worker, or if it is gone for good, run `xce host forget {host['name']}`."
-            yield Finding("reachability", "fail", f"Host {host['name']} is {away.pop()}.", remedy)
+            yield Diagnosis("reachability", "fail", f"Host {host['name']} is {away.pop()}.", remedy)
     if not hosts:
-        yield Finding("reachability", "warn", "No worker has joined, so no job starts.", "Start one with `xce worker`.")
+        yield Diagnosis(
+            "reachability", "warn", "No worker has joined, so no job starts.", "Start one with `xce worker`."
+        )
 
 
-def unreachable(role: str, name: str, problem: str) -> Finding:
+def unreachable(role: str, name: str, problem: str) -> Diagnosis:
     remedy = f"Check that `xce {role}` runs there and is not frozen, and that no firewall is in the way."
-    return Finding("reachability", "fail", f"{role.capitalize()} {name} does not answer: {problem}.", remedy)
+    return Diagnosis("reachability", "fail", f"{role.capitalize()} {name} does not answer: {problem}.", remedy)
 
 
-def _clocks(found: Examination) -> Iterator[Finding]:
+def _clocks(found: Examination) -> Iterator[Diagnosis]:
     for each in found.daemons:
         if abs(each.clock_offset) > CLOCK_TOLERANCE_MS:
             way = "ahead of" if each.clock_offset > 0 else "behind"
             off = f"{format_duration(round(abs(each.clock_offset), -3))} {way}"
             detail = f"The clock of {each.role} {each.name} is {off} the primary's, so the times of jobs disagree."
-            yield Finding("clocks", "warn", detail, "Run chrony or systemd-timesyncd on both machines.")
+            yield Diagnosis("clocks", "warn", detail, "Run chrony or systemd-timesyncd on both machines.")
 
 
-def certificate(who: str, left: int, lifetime: int) -> Iterator[Finding]:
+def certificate(who: str, left: int, lifetime: int) -> Iterator[Diagnosis]:
     who = who[0].lower() + who[1:]
     if left <= 0:
         remedy = "Check this machine's clock. Then get a token with `xce host invite`, and give it to --join."
-        yield Finding("certificates", "fail", f"The certificate of {who} has expired.", remedy)
+        yield Diagnosis("certificates", "fail", f"The certificate of {who} has expired.", remedy)
     elif left < lifetime // 4:
         detail = f"The certificate of {who} expires in {format_duration(round(left, -3))}."
-        yield Finding("certificates", "warn", detail, "It renews itself; if it does not, its log says why.")
+        yield Diagnosis("certificates", "warn", detail, "It renews itself; if it does not, its log says why.")
 
 
-def disk(who: str, free: int) -> Iterator[Finding]:
+def disk(who: str, free: int) -> Iterator[Diagnosis]:
     if free < DISK_LOW:
         remedy = "Free some space. On a full disk, a controller acknowledges nothing and a worker starts nothing."
         detail = f"{who} has {format_size(free)} free in its XCE_HOME."
-        yield Finding("disk", "fail" if free < DISK_FULL else "warn", detail, remedy)
+        yield Diagnosis("disk", "fail" if free < DISK_FULL else "warn", detail, remedy)
 
 
-def _cgroups(answered: Answered) -> Iterator[Finding]:
+def _cgroups(answered: Answered) -> Iterator[Diagnosis]:
     for who, vitals in answered:
         if (has := vitals.containment) and not (has.tracking and has.memory and has.cpu):
             lacks = {
@@ -98,19 +100,19 @@ def _cgroups(answered: Answered) -> Iterator[Finding]:
             }
             detail = f"{who} {', '.join(text for text, enforced in lacks.items() if not enforced)}."
             remedy = "For cgroups, run it under systemd with Delegate=yes, and without XCE_NO_CGROUPS."
-            yield Finding("cgroups", "warn", detail, remedy)
+            yield Diagnosis("cgroups", "warn", detail, remedy)
 
 
-def _versions(answered: Answered, in_use: int) -> Finding:
+def _versions(answered: Answered, in_use: int) -> Diagnosis:
     builds = {(vitals.facts, vitals.release) for _, vitals in answered}
     if len(builds) > 1:
         first = {(vitals.facts, vitals.release): who for who, vitals in reversed(answered)}
         listed = "; ".join(
             f"{who} runs {release}, with facts {facts}" for (facts, release), who in sorted(first.items())
         )
-        return Finding("versions", "warn", f"They differ: {listed}.", "Upgrade the older daemons, one at a time.")
+        return Diagnosis("versions", "warn", f"They differ: {listed}.", "Upgrade the older daemons, one at a time.")
     facts, release = builds.pop() if builds else (in_use, "an unknown release")
     if in_use < facts:
         detail = f"All run {release}, but the log still has the facts of version {in_use}."
-        return Finding("versions", "warn", detail, "It moves on by itself once every controller answers.")
-    return Finding("versions", "ok", f"All run {release}, with the facts of version {in_use}.")
+        return Diagnosis("versions", "warn", detail, "It moves on by itself once every controller answers.")
+    return Diagnosis("versions", "ok", f"All run {release}, with the facts of version {in_use}.")

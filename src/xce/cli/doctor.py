@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from xce.cli import diagnosis
-from xce.cli.diagnosis import Finding
+from xce.cli.diagnosis import Diagnosis
 from xce.cli.parsing import Parser
 from xce.cli.terminal import print_line
 from xce.client.connection import Connection
@@ -50,7 +50,7 @@ def doctor(prog: str, argv: list[str]) -> int:
     return any(finding.status == "fail" for finding in findings)
 
 
-def _lines(findings: list[Finding]) -> Iterator[str]:
+def _lines(findings: list[Diagnosis]) -> Iterator[str]:
     for check in dict.fromkeys(finding.check for finding in findings):
         same = sorted((each for each in findings if each.check == check), key=lambda each: each.status != "fail")
         for finding in same[:_SHOWN_PER_CHECK]:
@@ -61,8 +61,8 @@ def _lines(findings: list[Finding]) -> Iterator[str]:
             yield f"{'':<19} There are {len(same) - _SHOWN_PER_CHECK} more; --json has them all."
 
 
-def _without_a_primary(home: Home, why: str) -> Iterator[Finding]:
-    yield Finding("reachability", "fail", why, "The other machines can be examined only through a primary.")
+def _without_a_primary(home: Home, why: str) -> Iterator[Diagnosis]:
+    yield Diagnosis("reachability", "fail", why, "The other machines can be examined only through a primary.")
     if not os.access(home.cluster_file, os.R_OK):
         return
     for address in home.cluster().controllers:
@@ -71,7 +71,7 @@ def _without_a_primary(home: Home, why: str) -> Iterator[Finding]:
         except OSError as error:
             yield diagnosis.unreachable("controller", address, error.strerror or str(error))
         else:
-            yield Finding("reachability", "ok", f"The port of controller {address} is open.")
+            yield Diagnosis("reachability", "ok", f"The port of controller {address} is open.")
     yield from diagnosis.disk("This machine", shutil.disk_usage(home.path).free)
     for path in sorted(Path(home.tls).glob("*-*.pem")):  # for a user who may not read the folder, none
         yield from diagnosis.certificate(path.stem.replace("-", " ", 1), round(tls.expiry(path) * 1000) - now_ms(), 0)
