@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from xce.cli.parsing import Parser, checked
-from xce.cli.values import parse_label
+from xce.cli.values import parse_nonempty
 from xce.model.option_values import parse_path, parse_time_span, parse_warning
 
 _EXECUTION = ("input", "append", "pre", "post")
@@ -29,7 +29,7 @@ def add_execution_options(parser: Parser) -> None:
 
 
 def _line(text: str) -> bytes:
-    return os.fsencode(text if text else parse_label(text))
+    return os.fsencode(text if text else parse_nonempty(text))
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from xce.cli.job_files import read_items
 from xce.cli.parsing import Parser, checked, whole
 from xce.cli.terminal import say
-from xce.cli.values import parse_label, parse_named, parse_resource, parse_text
+from xce.cli.values import parse_named, parse_nonempty, parse_resource, parse_text
 from xce.client.folder import parse_folder
 from xce.model import limits
 from xce.model.errors import BadInput
@@ -45,9 +45,9 @@ _NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "total_cpus", "any_resource", "mem",
 
 def add_job_options(parser: Parser) -> None:
     add = parser.add_argument_group("job options", argument_default=argparse.SUPPRESS).add_argument
-    add("--name", type=checked(parse_label), help="by default the name of the command or script")
-    add("--queue", type=checked(parse_label))
-    add("--project", type=checked(parse_label), help="for fair share, limits and `xce usage`")
+    add("--name", type=checked(parse_nonempty), help="by default the name of the command or script")
+    add("--queue", type=checked(parse_nonempty))
+    add("--project", type=checked(parse_nonempty), help="for fair share, limits and `xce usage`")
     add(
         "--priority",
         type=whole(-limits.PRIORITY, limits.PRIORITY),

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from xce.cli.parsing import Parser, checked
-from xce.cli.values import parse_label, parse_named
+from xce.cli.values import parse_named, parse_nonempty
 from xce.client.connection import Connection
 from xce.client.jobs import ACTIVE, ENDED, Ref, batches, expand
 from xce.model import limits
@@ -18,8 +18,8 @@ def add_selection(parser: Parser, *, name_and_queue: bool = True) -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help="12, or 12[3], 12_3 or 12[1-5] for elements")
     add = parser.add_argument_group("selecting jobs").add_argument
     if name_and_queue:
-        add("--name", type=checked(parse_label), help="with this name, in which * and ? are wildcards")
-        add("--queue", type=checked(parse_label), help="in this queue")
+        add("--name", type=checked(parse_nonempty), help="with this name, in which * and ? are wildcards")
+        add("--queue", type=checked(parse_nonempty), help="in this queue")
         add(
             "--label",
             dest="labels",
@@ -29,7 +29,7 @@ def add_selection(parser: Parser, *, name_and_queue: bool = True) -> None:
             help="with this label; * and ? are wildcards",
         )
     add("--state", type=checked(_states), action="extend", default=[], help="in one of these states, such as PEND,HELD")
-    add("--user", type=checked(parse_label), help="of this user")
+    add("--user", type=checked(parse_nonempty), help="of this user")
 
 
 def _states(text: str) -> list[str]:

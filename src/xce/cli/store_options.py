@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 
 from xce.cli.daemons import parse_addresses
 from xce.cli.parsing import Parser, checked
-from xce.cli.values import parse_label, read_file
+from xce.cli.values import parse_nonempty, read_file
 from xce.model.errors import BadInput
 from xce.model.limits import MIB
 from xce.net.tls import private_pem
@@ -36,7 +36,7 @@ def add_store_options(parser: Parser) -> None:
     add("--store-ca", type=checked(_read_certificates), metavar="FILE", help="use TLS, and trust this authority")
     add("--store-cert", type=checked(_read_certificates), metavar="FILE", help="the certificate to show to etcd")
     add("--store-key", type=checked(_read_key), metavar="FILE", help="that certificate's key")
-    add("--store-user", type=checked(parse_label), metavar="NAME", help="sign in to etcd as this user")
+    add("--store-user", type=checked(parse_nonempty), metavar="NAME", help="sign in to etcd as this user")
     add("--store-password-file", type=checked(_read_password), metavar="FILE", help="that user's password; - is stdin")
 
 

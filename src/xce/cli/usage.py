@@ -8,7 +8,7 @@ from typing import Any
 from xce.cli import past
 from xce.cli.parsing import Parser, checked
 from xce.cli.terminal import print_json_list, print_table, say
-from xce.cli.values import parse_label
+from xce.cli.values import parse_nonempty
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.errors import BadInput, suggest
@@ -34,7 +34,7 @@ def usage(prog: str, argv: list[str]) -> None:
     )
     past.add_period(parser, "by default a week before --until")
     for name in WHOSE:
-        parser.add_argument(f"--{name}", type=checked(parse_label), help=f"count only this {name}")
+        parser.add_argument(f"--{name}", type=checked(parse_nonempty), help=f"count only this {name}")
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print JSON")
     forms.add_argument("--csv", action="store_true", help="print CSV")

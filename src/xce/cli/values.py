@@ -22,7 +22,7 @@ def parse_text(text: str) -> str:
     return shown
 
 
-def parse_label(text: str) -> str:
+def parse_nonempty(text: str) -> str:
     """An empty one is most likely a shell variable that was not set."""
     if not text:
         raise BadInput("must not be empty.")

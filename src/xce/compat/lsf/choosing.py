@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from xce.cli.values import parse_label
+from xce.cli.values import parse_nonempty
 from xce.client.connection import Connection
 from xce.client.jobs import ENDED, Ref, Row, expand, rows
 from xce.compat.lsf.errors import Rejected
@@ -61,17 +61,17 @@ class Choice:
         self.filtered = any(option.names[-1] in given for option in FILTERS)
         self._given, self._name = given, None
         self._spans: list[Span] | None = None
-        if name := given.get("-J", parse_label):
+        if name := given.get("-J", parse_nonempty):
             if indexed := re.fullmatch(r"(.+)\[([-0-9:,]+|\*)\]", name):
                 name, self._spans = indexed[1], None if indexed[2] == "*" else parse_spans(indexed[2])
             self._name = name
-        user = given.get("-u", parse_label) or (None if self.named else user_name(os.geteuid()))
+        user = given.get("-u", parse_nonempty) or (None if self.named else user_name(os.geteuid()))
         self._fields = {
             "user": None if user == "all" else user,
-            "queue": given.get("-q", parse_label),
+            "queue": given.get("-q", parse_nonempty),
             "project": given.get("-P", parse_project),
         }
-        self._labels = {label: given.get(key, parse_label) or "" for key, label in _LABELS.items() if key in given}
+        self._labels = {label: given.get(key, parse_nonempty) or "" for key, label in _LABELS.items() if key in given}
         self.connection = Connection(Home.find())
 
     def select(self, states: Sequence[str] = (), since: int | None = None) -> list[Ref]:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from xce.cli.values import parse_label
+from xce.cli.values import parse_nonempty
 from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.logic import Logic
 from xce.model.errors import BadInput, suggest
@@ -90,9 +90,9 @@ class _Dependency(Logic[Expression]):
         if found[3] and re.fullmatch("[0-9]{1,18}", word):
             job = {"id": int(word)}
         elif word.endswith("*"):
-            job = {"name": parse_label(word)[:-1], "prefix": True}
+            job = {"name": parse_nonempty(word)[:-1], "prefix": True}
         else:
-            job = {"name": parse_label(word)} | ({"last": True} if self._last_only else {})
+            job = {"name": parse_nonempty(word)} | ({"last": True} if self._last_only else {})
         if elements is not None:
             job |= {"each": "position"} if elements == "*" else {"spans": parse_spans(elements)}
         return job

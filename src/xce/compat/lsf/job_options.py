@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from xce.cli.values import parse_label, parse_text, parse_whole
+from xce.cli.values import parse_nonempty, parse_text, parse_whole
 from xce.client.connection import Connection
 from xce.client.folder import here
 from xce.compat.lsf import settings, values
@@ -124,17 +124,17 @@ def parse_depends(text: str, warn: Warn) -> dict[str, Any]:
 
 def parse_project(text: str) -> str:
     """Clients pass back the name that a job without a project is shown with."""
-    return "" if text == NO_PROJECT else parse_label(text)
+    return "" if text == NO_PROJECT else parse_nonempty(text)
 
 
 def parse_queues(text: str) -> list[str]:
-    return [parse_label(name) for name in text.split() or [""]]
+    return [parse_nonempty(name) for name in text.split() or [""]]
 
 
 def parse_folder(text: str) -> bytes:
     if pattern := re.search("%(J|I|E[JI]|[PUGH])", text):
         raise BadInput(f"the pattern {pattern[0]} is not supported in a job's folder.")
-    path = os.fsencode(os.path.expanduser(parse_label(text) and text))
+    path = os.fsencode(os.path.expanduser(parse_nonempty(text) and text))
     return path if os.path.isabs(path) else os.path.normpath(os.path.join(here(), path))
 
 

@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from xce.cli.values import parse_label
+from xce.cli.values import parse_nonempty
 from xce.client.jobs import Row, rows
 from xce.compat.lsf import fields, job_options, settings, values
 from xce.compat.lsf.choosing import FILTERS, Choice
@@ -127,7 +127,7 @@ def _amounts(given: Given, row: Row, choice: Choice) -> Options:
 def bswitch(given: Given) -> int:
     if not given.operands:
         raise Rejected("The destination queue name must be specified.")
-    queue, choice = parse_label(given.operands[0]), Choice(given, given.operands[1:])
+    queue, choice = parse_nonempty(given.operands[0]), Choice(given, given.operands[1:])
     refs = targets(given, choice)
     results = send(choice.connection, "Modify", refs, options={"queue": queue})
     return report(choice, refs, results, lambda job: f"Job <{job}> is switched to queue <{queue}>")

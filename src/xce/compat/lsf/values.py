@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from xce.cli.values import parse_label, parse_text, parse_whole
+from xce.cli.values import parse_nonempty, parse_text, parse_whole
 from xce.compat.lsf.errors import Rejected
 from xce.compat.options import Warn
 from xce.model import limits, option_values
@@ -68,7 +68,7 @@ def parse_slots(text: str) -> tuple[int, int]:
 def parse_job_name(text: str) -> tuple[str, list[Span] | None, int | None]:
     """`name[1-100:2,200]%10` gives the name, the elements and the cap on running ones."""
     if "[" not in text and "]" not in text:
-        return parse_label(text), None, None
+        return parse_nonempty(text), None, None
     try:
         match = re.fullmatch(r"([^\[\]]*)\[([^\[\]%]*)\](%[^\[\]]*)?", text.strip())
         if not match:
@@ -112,7 +112,7 @@ def parse_hosts(text: str, warn: Warn) -> list[str]:
     names = [re.sub(r"\+[0-9]*$", "", word) for word in words]
     if names != words:
         warn("-m: preferences among hosts are ignored.")
-    return [] if {"others", "all"} & set(names) else list(map(parse_label, names))
+    return [] if {"others", "all"} & set(names) else list(map(parse_nonempty, names))
 
 
 def parse_gpus(text: str, warn: Warn) -> tuple[str, int, bool]:
