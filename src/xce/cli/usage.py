@@ -14,7 +14,7 @@ from xce.home import Home
 from xce.model.errors import BadInput, suggest
 from xce.model.text import printable
 from xce.sim.figures import duration, percent
-from xce.sim.usage import PERIODS, WHOSE, Sums, tally
+from xce.sim.usage import PERIODS, WHOSE, Sums, report
 
 Row = dict[str, Any]
 
@@ -45,10 +45,8 @@ def usage(prog: str, argv: list[str]) -> None:
     since, until = past.period_of(arguments)
 
     stints = past.stints(Connection(Home.find()), since, until)
-    if wanted := {name: value for name in WHOSE if (value := getattr(arguments, name)) is not None}:
-        stints = (each for each in stints if all(getattr(each, name) == value for name, value in wanted.items()))
-    sums = tally(stints, by, since, until)
-    rows = [dict(zip(by, key, strict=True)) | sums[key].fields() for key in sorted(sums)]
+    whose = {name: getattr(arguments, name) for name in WHOSE}
+    rows = report(stints, whose, by, since, until)
     period = f"from {past.local_time(since)} to {past.local_time(until)}"
     if arguments.json:
         print_json_list(rows)
@@ -58,7 +56,7 @@ def usage(prog: str, argv: list[str]) -> None:
         say(f"Use {period}.")
         _print_table(by, rows)
     else:
-        say(f"No {'such ' * bool(wanted)}job ran {period}. --since chooses the period.")
+        say(f"No {'such ' * any(whose.values())}job ran {period}. --since chooses the period.")
 
 
 def _groupings(text: str) -> list[str]:

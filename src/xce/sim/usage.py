@@ -1,10 +1,11 @@
 """Sums over attempts, for `xce usage`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from typing import Any
 
 from xce.model.past import Stint
 from xce.model.resources import GPUS, MEMORY, SLOTS, is_gpu
@@ -90,6 +91,17 @@ def tally(stints: Iterable[Stint], by: Sequence[str], since: int, until: int) ->
             length = stint.ended - stint.began
             its.add_use(stint, (min(stop, stint.ended) - start) / length if length else 1)
     return sums
+
+
+def report(
+    stints: Iterable[Stint], whose: Mapping[str, str | None], by: Sequence[str], since: int, until: int
+) -> list[dict[str, Any]]:
+    """A row for each group, in order. `whose` narrows it to a user, project or queue."""
+    wanted = [(name, value) for name, value in whose.items() if value is not None]
+    if wanted:
+        stints = (each for each in stints if all(getattr(each, name) == value for name, value in wanted))
+    sums = tally(stints, by, since, until)
+    return [dict(zip(by, key, strict=True)) | sums[key].fields() for key in sorted(sums)]
 
 
 def _pieces(unit: str | None, start: int, stop: int) -> Iterator[tuple[str, int, int]]:

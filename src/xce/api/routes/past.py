@@ -15,7 +15,7 @@ from xce.api.timeline import Timeline
 from xce.model.limits import AMOUNT
 from xce.model.past import Stint
 from xce.model.units import now_ms, parse_duration, parse_past
-from xce.sim.usage import PERIODS, tally
+from xce.sim.usage import PERIODS, report
 
 Grouping = Literal["user", "project", "queue", "hour", "day", "week", "month"]
 Moment = Annotated[str | None, QueryParameter(max_length=100, description="Such as 30d (ago) or 2030-01-31T22:30Z.")]
@@ -43,9 +43,7 @@ async def get_usage(
         start = max(stop - _WEEK, 0) if since is None else parse_past(since, now)
     if start > stop:
         raise Refusal(400, "since: it must be before `until`, which is by default now.", "since")
-    whose = {
-        name: value for name, value in (("user", user), ("project", project), ("queue", queue)) if value is not None
-    }
+    whose = {"user": user, "project": project, "queue": queue}
     loop, abandoned = asyncio.get_running_loop(), False
 
     def stints(running: list[Stint]) -> Iterator[Stint]:
@@ -61,12 +59,10 @@ async def get_usage(
     async with request.server.reporting:  # one at a time, and in a thread, so that other readers are still served
         async with mirror.reading():
             running = mirror.running(now)
-        chosen = (each for each in stints(running) if all(getattr(each, name) == whose[name] for name in whose))
         try:
-            sums = await asyncio.to_thread(tally, chosen, keys, start, stop)
+            rows = await asyncio.to_thread(report, stints(running), whose, keys, start, stop)
         finally:
             abandoned = True
-    rows = [dict(zip(keys, key, strict=True)) | sums[key].fields() for key in sorted(sums)]
     return shapes.Usage(cast("list[shapes.Use]", rows))
 
 
