@@ -123,6 +123,8 @@ def test_a_job_on_two_hosts_launches_tasks_with_whatever_environment(lsf):
     one, other = re.fullmatch(r"(h.) 2 (h.) 1,\1 \1 \2,1,", first).groups()
     assert hosts == sorted([one, one, other])
     assert "is not in one" in lsf.blaunch("true", status=255).stderr
+    mistyped = lsf.bsub("-I", "blaunch cd / && blaunch h3 true", status=255)
+    assert "<h3> is neither a command nor a host of this job" in mistyped.stdout + mistyped.stderr
 
 
 @pytest.mark.slow

@@ -81,7 +81,8 @@ async def _static(name: FromPath[str]) -> Response[bytes]:
 
 
 def _refused(_: AnyRequest, refusal: Refusal, headers: dict[str, str] | None = None) -> Response[shapes.Error]:
-    hints = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+    later = {"Retry-After": "1"}
+    hints = {401: {"WWW-Authenticate": "Bearer"}, 429: later | {"Connection": "close"}, 503: later}
     body = shapes.Error(refusal.text, refusal.field)
     return Response(body, status_code=refusal.status, headers=headers or hints.get(refusal.status))
 

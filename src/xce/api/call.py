@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any, cast
 
@@ -22,6 +22,7 @@ from xce.model.errors import suggest
 from xce.model.limits import NAME_LENGTH
 from xce.model.tokens import UNUSABLE, Token
 from xce.model.units import now_ms
+from xce.net.shares import Connections, Lanes, TooManyConnections
 from xce.protocol import requests
 from xce.state import tokens
 
@@ -30,6 +31,25 @@ Cursor = Annotated[str | None, QueryParameter(max_length=100, description="The `
 Word = Annotated[str | None, QueryParameter(max_length=NAME_LENGTH)]
 
 CUT_SHORT = "xce.cut_short"  # in the scope: a stream has failed, so it must not end as a whole one does
+SEAT, HELD = "xce.seat", "xce.held"  # in the scope: the connection's `Seat`, and a stack that closes with the request
+WAITS = {"waits": True}  # the `opt` of a route that takes no turn, because it mostly waits. It is `streaming` instead.
+
+
+class Seat:
+    """A connection counts for the user who last asked on it, since a proxy's are shared."""
+
+    def __init__(self, connections: Connections) -> None:
+        self._connections, self._holding = connections, ExitStack()
+
+    def take(self, user: str) -> None:
+        self.leave()
+        try:
+            self._holding.enter_context(self._connections.holding(user))
+        except TooManyConnections as error:
+            raise Refusal(429, str(error)) from None
+
+    def leave(self) -> None:
+        self._holding.close()
 
 
 @dataclass(slots=True)
@@ -40,6 +60,7 @@ class Server:
     follower: Follower
     relay: Relay
     streams: Counter[str] = field(default_factory=Counter)
+    readers: Lanes = field(default_factory=Lanes)
     reporting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -60,7 +81,7 @@ class Call(Request[str, Token, Any]):
             raise Refusal(401, UNUSABLE)
 
     async def ask(self, request: requests.Request) -> Any:
-        return await self.server.relay.call(self.user, request)
+        return await self.server.relay.call(self.user, request, self.auth.user)
 
     @contextmanager
     def streaming(self) -> Iterator[None]:
@@ -101,7 +122,11 @@ async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     if token is None or token.kind == "link":
         raise Refusal(401, UNUSABLE)
     call.scope["user"], call.scope["auth"] = secret, token
+    scope = cast("dict[str, object]", call.scope)
+    cast("Seat", scope[SEAT]).take(token.user)
     _refuse_unknown_parameters(call, handler)
+    if call.method == "GET" and not handler.opt.get("waits"):  # only now, so that readers still share a pull
+        await cast("AsyncExitStack", scope[HELD]).enter_async_context(server.readers.taking(token.user))
     # Or `requeue` with {"failed": true} would run everything again.
     takes_none = call.method != "GET" and "data" not in handler.parsed_fn_signature.parameters
     if takes_none and (await call.body()).strip() not in (b"", b"{}"):

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import AsyncExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, cast
 
 import h11
 import msgspec
@@ -11,9 +12,11 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from xce.api import limits, shapes
-from xce.api.call import CUT_SHORT
+from xce.api.call import CUT_SHORT, HELD, SEAT, Seat
 from xce.api.listener import Door, host_of
 from xce.model.address import is_loopback
+from xce.model.units import format_size
+from xce.net.shares import Connections
 
 _HEADERS = [
     (
@@ -32,6 +35,38 @@ _SWEEP_EVERY = 1
 
 class _Protocol(H11Protocol):
     stalled_for = 0
+
+    def __init__(self, shared: Connections, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._shared, self._seat, self._answering = shared, Seat(shared), 0
+        self.app = self._answer
+
+    async def _answer(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        if max(len(self.connections), len(self.tasks)) > (most := self._shared.most):
+            await _refuse(send, 503, shapes.Error(f"The server is at its limit of {most:,} connections.", None))
+            return
+        self._answering += 1
+        try:
+            async with AsyncExitStack() as held:
+                scope |= {SEAT: self._seat, HELD: held}
+                await self.config.loaded_app(scope, receive, send)
+        finally:
+            self._answering -= 1
+            self._leave_when_over()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._leave_when_over()
+
+    def _leave_when_over(self) -> None:
+        """A request that its client gave up on still counts, or a script that retries could pile them up."""
+        if not self._answering and self not in self.connections:
+            self._seat.leave()
+
+    def send_400_response(self, msg: str) -> None:
+        if len(self.conn.trailing_data[0]) > limits.HEAD_BYTES:
+            msg = f"The request's address and headers are larger than the limit of {format_size(limits.HEAD_BYTES)}."
+        super().send_400_response(msg)
 
     @property
     def is_stalled(self) -> bool:
@@ -68,7 +103,7 @@ async def serve(app: Any, door: Door) -> None:
     config = uvicorn.Config(
         _guarded(app, door),
         interface="asgi3",
-        http=_Protocol,
+        http=cast("type[asyncio.Protocol]", partial(_Protocol, Connections(limits.CONNECTIONS))),
         ws="none",
         lifespan="off",
         log_config=None,
@@ -76,7 +111,7 @@ async def serve(app: Any, door: Door) -> None:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        limit_concurrency=limits.CONNECTIONS,
+        h11_max_incomplete_event_size=limits.HEAD_BYTES,
         timeout_keep_alive=limits.STALL,
     )
     config.load()
@@ -110,8 +145,12 @@ def _guarded(app: Any, door: Door) -> Any:
                 await app(scope, receive, send_safely)
         else:
             error = shapes.Error(f"This server is {door.url}. Behind a proxy, give `xce api` its --url.", "Host")
-            headers = [(b"content-type", b"application/json")]
-            await send_safely({"type": "http.response.start", "status": 403, "headers": headers})
-            await send_safely({"type": "http.response.body", "body": msgspec.json.encode(error)})
+            await _refuse(send, 403, error)
 
     return handle
+
+
+async def _refuse(send: Any, status: int, error: shapes.Error) -> None:
+    headers = [(b"content-type", b"application/json"), (b"connection", b"close"), *_HEADERS]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": msgspec.json.encode(error)})

@@ -19,7 +19,7 @@ _REFUSALS = {
     409: "It cannot be done as things stand.",
     410: "The cluster was restored since that event.",
     413: "The body is too large.",
-    429: "The user has too many streams open.",
+    429: "The user has too many connections or streams open.",
     503: "There is no primary controller, or this server is catching up with it. Try again.",
 }
 
@@ -56,6 +56,5 @@ def _statuses(method: str, path: str) -> list[int]:
         409: writes or last == "logs",
         410: last == "events",
         413: method in ("post", "patch") and last in ("jobs", "{job}"),
-        429: last in ("logs", "events", "wait"),
     }
     return [status for status in _REFUSALS if applies.get(status, True)]

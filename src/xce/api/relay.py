@@ -15,6 +15,7 @@ from xce.api.errors import Refusal
 from xce.model.errors import BadInput
 from xce.net.dial import Dialer
 from xce.net.link import Link
+from xce.net.shares import Lanes
 from xce.protocol import requests
 from xce.protocol.daemons import Accepted, Bearers, ToApi
 
@@ -54,6 +55,7 @@ class Relay:
         self._idle: list[Link[Reply]] = []
         self._busy: set[Link[Reply]] = set()
         self._turn = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._lanes = Lanes()
 
     def hang_up(self) -> None:
         """For when the primary is lost, and may be frozen."""
@@ -61,9 +63,10 @@ class Relay:
             link.abort()
         self._idle.clear()
 
-    async def call(self, secret: str, request: requests.Request) -> Any:
+    async def call(self, secret: str, request: requests.Request, user: str | None = None) -> Any:
         deadline = time.monotonic() + limits.WRITE_PATIENCE
-        async with self._turn, aclosing(self.stream(secret, lambda: request, deadline)) as replies:
+        lane = self._lanes.taking((user, isinstance(request, requests.Write)))
+        async with lane, self._turn, aclosing(self.stream(secret, lambda: request, deadline)) as replies:
             return [reply async for reply in replies][-1]["result"]
 
     async def stream(

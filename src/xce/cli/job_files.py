@@ -32,6 +32,8 @@ def read_items(path: str) -> list[bytes]:
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(b"\0")) + 1
         raise BadInput(f"{path}:{line}: there is a NUL byte, so this is not a list of lines in UTF-8.")
+    if max(data.count(b"\n", 0, -1), data.count(b"\r", 0, -2)) >= limits.ARRAY_ELEMENTS:  # split, it takes gigabytes
+        raise BadInput(f"{path} has more lines than the limit of {limits.ARRAY_ELEMENTS:,}.")
     lines = [line for line in data.splitlines() if line.strip()]
     items = [line for line in lines if not line.lstrip().startswith(b"#")]
     if not items:
@@ -107,7 +109,7 @@ def directive_words(text: str, place: str, marker: str, warn: Callable[[str], No
     lexer.whitespace += "\N{NO-BREAK SPACE}"  # as in a line that was copied from a web page
     words = []
     # As in a shell, # starts a comment only at the start of a word.
-    while not text[(start := lexer.instream.tell()) :].lstrip().startswith("#"):  # type: ignore[attr-defined]
+    while not re.compile(r"\s*#").match(text, start := lexer.instream.tell()):  # type: ignore[attr-defined]
         try:
             word = lexer.get_token()
         except ValueError as error:
@@ -122,4 +124,6 @@ def directive_words(text: str, place: str, marker: str, warn: Callable[[str], No
         if "'" not in typed and (found := re.search(r"(?<!\\)\$(\w+|\{.*?\}|\(.*?\))", typed)):
             warn(f"{place}: {found[0]} is taken as it stands, because nothing in a {marker} line is expanded.")
         words.append(word)
+        if len(words) > limits.DIRECTIVE_WORDS:
+            raise BadInput(f"{place}: this is past the limit of {limits.DIRECTIVE_WORDS:,} words. Use several lines.")
     return words

@@ -145,7 +145,10 @@ class Connection:
         patience, unsent = max(deadline - time.monotonic(), 1) + asked_to_wait, memoryview(frame(body))
         self._socket.settimeout(_LOOK_AROUND_EVERY)
         while unsent:
-            unsent = unsent[self._patiently(self._socket.send, unsent, patience) :]
+            try:
+                unsent = unsent[self._patiently(self._socket.send, unsent, patience) :]
+            except BrokenPipeError:
+                break  # it may have said why it hung up
         frames = FrameDecoder()
         while data := self._patiently(self._socket.recv, 1 << 18, patience):
             yield from map(json.loads, frames.feed(data))

@@ -220,16 +220,21 @@ def _array(value: range | str) -> dict[str, Any]:
 def _items(value: Iterable[Word]) -> bytes:
     if isinstance(value, str | bytes):
         raise TypeError("give a list, with an item for each element")
-    items = list(map(os.fsencode, value))
-    if not items or any(b"\0" in item for item in items):
+    joined, count = bytearray(), 0
+    for count, item in enumerate(map(os.fsencode, value), 1):  # one by one, since they may never end
+        if len(joined) + len(item) > limits.ITEM_LIST_BYTES:
+            raise BadInput(f"together they are larger than the limit of {limits.ITEM_LIST_BYTES // limits.MIB}M.")
+        if count > limits.ARRAY_ELEMENTS:
+            raise BadInput(f"there may be at most {limits.ARRAY_ELEMENTS:,}.")
+        joined += item + b"\0"
+    if not count or joined.count(0) > count:
         raise BadInput("there must be at least one, and none may hold a NUL byte.")
-    if len(joined := b"\0".join(items)) > limits.ITEM_LIST_BYTES:
-        raise BadInput(f"together they are larger than the limit of {limits.ITEM_LIST_BYTES // limits.MIB}M.")
-    return joined
+    return bytes(joined[:-1])
 
 
 def _after(want: str, value: JobName | Iterable[JobName]) -> dict[str, Any]:
-    return {"after": [(want, to_ref(job)) for job in ([value] if isinstance(value, int | str | Job) else value)]}
+    jobs = _several([value] if isinstance(value, int | str | Job) else value, limits.DEPENDENCIES)
+    return {"after": [(want, to_ref(job)) for job in jobs]}
 
 
 def _after_each(value: int | Iterable[int]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from xce.protocol import requests
 from xce.protocol.requests import Options
 from xce.state import hosts, members, queues
 from xce.state.cluster import State
+from xce.state.jobs import by_turn
 
 _REQUEUES = (facts.Action.REQUEUE, facts.Action.REQUEUE_FAILED)
 
@@ -108,6 +109,12 @@ def _submission(records: Records, caller: Caller, request: requests.Submit) -> f
         raise XceError(
             "This cluster runs no jobs for root. Set allow_root_jobs in its configuration to allow them.", "not_allowed"
         )
+    if records.state.jobs.of_each_user[caller.user] >= limits.JOBS_PER_USER:
+        raise XceError(
+            f"You are at the limit of {limits.JOBS_PER_USER:,} jobs that are active or have just ended. "
+            "An array counts as one.",
+            "too_many_jobs",
+        )
     if not request.argv and request.script is None and request.options.items is None:
         raise BadInput("There is nothing to run.")
     for argument in request.argv:
@@ -186,16 +193,10 @@ def _in_first_queue(
 
 def _moved(state: State, job: Job, spec: JobSpec, *, top: bool) -> JobSpec:
     """Just ahead of its owner's first waiting job in the queue, or just behind their last. So it gains them nothing."""
-    waiting = (
-        each for each in state.jobs.glance(mentioning=[spec.user]) if (each.pending or each.held) and each is not job
-    )
-    places = [
-        (-each.spec.priority, *(each.spec.extras.turn or (each.id, 0)))
-        for each in waiting
-        if (each.spec.user, each.spec.queue) == (spec.user, spec.queue)
-    ]
+    keys = state.jobs.in_order(spec.user, by_turn, (spec.queue,), (spec.queue + "\0",), falling=not top)
+    others = state.jobs.glance(key[-1] for key in keys if key[-1] != job.id)
+    edge = next((by_turn(each)[1:-1] for each in others if each.pending or each.held), None)
     own = -spec.priority, *(spec.extras.turn or (job.id, 0))
-    edge = (min if top else max)(places, default=None)
     if edge is None or (own < edge if top else own > edge):
         return spec
     turn = edge[1], edge[2] + (-1 if top else 1)

@@ -59,6 +59,7 @@ async def serve_bearers(link: Link[bytes], service: Service, state: State, *, pe
 async def _reply(
     link: Link[bytes], data: bytes, service: Service, caller: Caller, entrances: list[launch.Entrance]
 ) -> None:
+    await service.turns.begin(caller.user)
     try:
         try:
             request = _decode_request(data)
@@ -66,12 +67,13 @@ async def _reply(
             raise BadInput(f"The controller cannot take this request: {error}.") from None
         except RecursionError:
             raise BadInput("The request is nested too deeply.", "bad_dependency") from None
-        if doubt := await service.doubt():
-            link.send({"redirect": None, "why": doubt})
-        else:
+        async with service.turns.taking(caller.user, request, lambda: link.send({"working": True})):
+            if doubt := await service.doubt():
+                link.send({"redirect": None, "why": doubt})
+                return
             result = await service.answer(request, caller, link)
-            if isinstance(result, launch.Entrance):
-                entrances.append(result)
-            link.send({"result": result})
+        if isinstance(result, launch.Entrance):
+            entrances.append(result)
+        link.send({"result": result})
     except XceError as error:
         link.send({"error": str(error), "status": error.exit_status, "cause": error.cause, "subject": error.subject})

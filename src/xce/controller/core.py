@@ -169,7 +169,7 @@ class Controller:
         oldest = before if state.answers.oldest is None else state.answers.oldest
         if jobs or oldest < before:
             self.pipeline.propose(Purged(jobs, min(before, oldest + PURGE_KEYS_AT_ONCE_MS)), once="purge")
-            self._item_lists.clear()
+            self._item_lists = {name: items for name, items in self._item_lists.items() if name in state.blobs}
 
     def next_entry(self, wall: int) -> Entry | None:
         if self.pipeline.in_flight is None:

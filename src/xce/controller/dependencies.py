@@ -1,5 +1,6 @@
 """Turning a dependency as a command writes it into one on certain jobs. Names are resolved here, once."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from xce.model.job import Job, all_elements
 from xce.model.spec import JobSpec
 from xce.protocol import requests
 from xce.protocol.requests import Expression, IsAll, IsAny, IsCount, IsJob, IsNot, IsSingleton, JobRef, OnJobs
+from xce.state.jobs import Key, by_name
 
 NAMES_REACH_BACK_MS = 3_600_000
 
@@ -39,6 +41,29 @@ def mentions(expression: Expression | None, depth: int = 0) -> Iterator[OnJobs]:
         case IsAll() | IsAny():
             for part in expression.of:
                 yield from mentions(part, depth + 1)
+
+
+def names(expression: Expression | None) -> list[tuple[str, bool]]:
+    """Each comes with whether it is a prefix."""
+    found = {(each.name, each.prefix) for each in mentions(expression) if each.name is not None}
+    if len(found) > limits.DEPENDENCIES:
+        raise _too_many()
+    return sorted(found)
+
+
+def name_range(name: str, prefix: bool) -> tuple[Key, Key]:
+    """The least of the keys `by_name` that match, and one beyond them."""
+    return (name,), (name + ("\U0010ffff" if prefix else "\0"),)
+
+
+def has_singleton(expression: Expression | None) -> bool:
+    if isinstance(expression, IsAll | IsAny):
+        return any(map(has_singleton, expression.of))
+    return has_singleton(expression.of) if isinstance(expression, IsNot) else isinstance(expression, IsSingleton)
+
+
+def _too_many() -> BadInput:
+    return _bad(f"A job may depend on {limits.DEPENDENCIES:,} others. Depend on a whole array instead.")
 
 
 def _bad(message: str) -> BadInput:
@@ -117,8 +142,8 @@ class Resolver:
             return [asked.id]
         if asked.id is not None or name is None:
             raise _bad("A dependency takes an id or a name.")
-        names = [each for each in self._by_name if each.startswith(name)] if asked.prefix else [name]
-        found = sorted({job for each in names for job in self._by_name.get(each, ())})
+        start, stop = (bisect_left(self._by_name, edge) for edge in name_range(name, asked.prefix))
+        found = sorted(job for _, job in self._by_name[start:stop])
         if not found:
             shown = name + "*" * asked.prefix
             raise BadInput(
@@ -127,16 +152,13 @@ class Resolver:
         return found[-1:] if asked.last else found
 
     @cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for job in self._recent:
-            found.setdefault(job.spec.name, []).append(job.id)
-        return found
+    def _by_name(self) -> list[Key]:
+        return sorted(set(map(by_name, self._recent)))
 
     def _count(self, leaves: int) -> None:
         self._leaves += leaves
         if self._leaves > limits.DEPENDENCIES:
-            raise _bad(f"A job may depend on {limits.DEPENDENCIES:,} others. Depend on a whole array instead.")
+            raise _too_many()
 
 
 def _all(conditions: Iterable[Condition]) -> Condition:

@@ -125,9 +125,10 @@ def _elements(state: State, base: JobSpec, options: Options, blobs: Blobs) -> di
     changes: dict[str, object] = {}
     count = None
     if options.items is not None:
+        if (count := options.items.count(0) + 1) > limits.ARRAY_ELEMENTS:
+            raise BadInput(f"A list may have {limits.ARRAY_ELEMENTS:,} items; this one has {count:,}.")
         items = options.items.split(b"\0")
         check_string(max(items, key=len) + b"XCE_ITEM=", "A line of the list")
-        count = len(items)
         changes["items"] = store_blob(blobs, items, "The list", 2 * limits.ITEM_LIST_BYTES)
     elif base.items is not None:
         count = len(msgpack.decode(state.blobs[base.items]))

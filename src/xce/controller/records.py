@@ -15,6 +15,7 @@ from xce.protocol import requests
 from xce.protocol.requests import JobRef
 from xce.state import verdicts
 from xce.state.cluster import State
+from xce.state.jobs import by_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +36,8 @@ class Records:
 
     def recent(self, user: str, but: JobSpec | None, expression: requests.Expression) -> Iterator[Job]:
         """Among them are all that the expression's names may mean."""
-        names = [each.name for each in dependencies.mentions(expression) if each.name is not None]
-        in_memory = self.state.jobs.glance(mentioning=names)
+        jobs, ranges = self.state.jobs, (dependencies.name_range(*each) for each in dependencies.names(expression))
+        in_memory = jobs.glance({key[-1] for each in ranges for key in jobs.in_order(user, by_name, *each)})
         since = self.now - dependencies.NAMES_REACH_BACK_MS
         for job in chain(in_memory, self.recalled.values()):
             if job.spec.user == user and (job.ended_at is None or job.ended_at >= since) and job.spec is not but:

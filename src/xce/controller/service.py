@@ -20,6 +20,7 @@ from xce.controller.output import OutputRelay
 from xce.controller.primary import Primary
 from xce.controller.records import Records
 from xce.controller.submit_filter import SubmitFilter
+from xce.controller.turns import Turns
 from xce.controller.unix_groups import UnixGroups
 from xce.home import Home
 from xce.model.conditions import Known, describe, leaves
@@ -32,6 +33,7 @@ from xce.model.units import format_time, now_ms, parse_duration
 from xce.net.link import Link
 from xce.protocol import requests
 from xce.state import licences, restoration, tokens, verdicts, views
+from xce.state.jobs import Order, by_name, by_turn
 from xce.store.history import STORY_PAGE
 
 
@@ -42,7 +44,7 @@ class Service:
         self._primary, self._state, self._history = primary, primary.state, primary.history
         self._home, self.address, self._membership = home, address, membership
         self._filter, self.inquiries = SubmitFilter(), Inquiries(primary)
-        self._unix_groups = UnixGroups()
+        self._unix_groups, self.turns = UnixGroups(), Turns()
 
     async def answer(self, request: requests.Request, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.SubmitMany):
@@ -99,8 +101,13 @@ class Service:
     async def _recall(self, request: requests.Request, caller: Caller) -> Records:
         """Fetches the named jobs that have left memory. More may leave while it waits."""
         named, asked = set(checks.jobs_named(request)), set[int]()
-        mentioned = dependencies.mentions(dependencies.of_request(request))
-        if names := sorted({(each.name, each.prefix) for each in mentioned if each.name is not None}):
+        names = dependencies.names(expression := dependencies.of_request(request))
+        if names or dependencies.has_singleton(expression):
+            await self._sort(caller.user, by_name)
+        if isinstance(request, requests.Modify) and request.options.move:
+            for owner in {job.spec.user for job in self._state.jobs.glance(named)}:
+                await self._sort(owner, by_turn)
+        if names:
             named.update(await self._history.named(caller.user, names, now_ms() - dependencies.NAMES_REACH_BACK_MS))
         jobs: dict[int, Job] = {}
         blobs: Blobs = {}
@@ -110,6 +117,11 @@ class Service:
             jobs |= found_jobs
             blobs |= found_blobs
         return Records(self._state, jobs, blobs, caller.user, now_ms())
+
+    async def _sort(self, user: str, order: Order) -> None:
+        """In steps, since the check or `apply` would otherwise do it all in one turn of the event loop."""
+        while self._state.jobs.sort_some(user, order, listing.JOBS_PER_TURN):  # noqa: ASYNC110
+            await asyncio.sleep(0)
 
     async def _write(self, request: requests.WriteRequest, caller: Caller, client: Link[Any]) -> object:
         if isinstance(request, requests.Submit) and any(

@@ -2,6 +2,8 @@
 
 import io
 import re
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -62,7 +64,7 @@ def parse(data: bytes, source: str) -> Config:
         return config
     document = _load_yaml(data, source)
     try:
-        config = msgspec.convert(_read(document, inspect.type_info(Config), ()), Config)
+        config = msgspec.convert(_read(document, inspect.type_info(Config), (), count(1)), Config)
         check(config)
     except Contradiction as error:
         raise BadInput(f"{source}:{_line_of(document, error.path)}: {error}") from None
@@ -109,31 +111,33 @@ def _line_of(document: object, path: Path) -> int:
     return line + 1
 
 
-def _read(value: object, kind: inspect.Type, path: Path) -> object:
+def _read(value: object, kind: inspect.Type, path: Path, seen: Iterator[int]) -> object:
     """Checks a YAML value against the model. msgspec would too, but its errors name no dictionary key."""
     if len(path) > _DEPTH:
         raise Contradiction(path[:2], f"is nested more than {_DEPTH} deep.")
+    if not isinstance(kind, inspect.Metadata | inspect.UnionType) and next(seen) > limits.CONFIG_VALUES:
+        raise Contradiction(path[:1], f"with its aliases, this is past the limit of {limits.CONFIG_VALUES:,} values.")
     match kind:
         case inspect.Metadata():
-            return _read(value, kind.type, path)
+            return _read(value, kind.type, path, seen)
         case inspect.UnionType():  # of one type and None
-            return None if value is None else _read(value, kind.types[0], path)
+            return None if value is None else _read(value, kind.types[0], path, seen)
         case inspect.StructType():
             fields = {field.name: field.type for field in kind.fields}
             settings = _mapping(value, path)
             for key in settings:
                 if key not in fields:
                     raise Contradiction((*path, key), f"unknown key. {suggest(key, fields)}")
-            return {key: _read(each, fields[key], (*path, key)) for key, each in settings.items()}
+            return {key: _read(each, fields[key], (*path, key), seen) for key, each in settings.items()}
         case inspect.DictType():
             return {
-                _read(key, kind.key_type, (*path, key)): _read(each, kind.value_type, (*path, key))
+                _read(key, kind.key_type, (*path, key), seen): _read(each, kind.value_type, (*path, key), seen)
                 for key, each in _mapping(value, path).items()
             }
         case inspect.VarTupleType():
             if not isinstance(value, list):
                 raise Contradiction(path, "expected a list, such as [a, b].")
-            return sorted({str(_read(each, kind.item_type, path)) for each in value})  # every list is a set of names
+            return sorted({str(_read(each, kind.item_type, path, seen)) for each in value})  # each is a set of names
     if value is None or isinstance(value, dict | list):
         raise Contradiction(path, "has no value." if value is None else "expected a single value.")
     try:

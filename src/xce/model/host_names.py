@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from itertools import product
+from itertools import islice, product
 
 from xce.model.errors import BadInput
 
@@ -39,7 +39,7 @@ def expand(pattern: str) -> Iterator[str]:
         raise BadInput(f"'{pattern}' is not a host or a pattern: write it like node7, gpu* or 'node[01-16,20]'.")
     choices, total = [], 1
     for place, part in enumerate(parts):
-        choices.append(list(_numbers(part, pattern)) if place % 2 else [part])
+        choices.append(list(islice(_numbers(part, pattern), MOST_NAMES + 1)) if place % 2 else [part])
         if (total := total * len(choices[-1])) > MOST_NAMES:
             raise BadInput(f"'{pattern}' names more than {MOST_NAMES:,} hosts.")
     return map("".join, product(*choices))
@@ -51,4 +51,4 @@ def _numbers(ranges: str, pattern: str) -> Iterator[str]:
         numbers = range(int(first), int(last or first) + 1)
         if not numbers:
             raise BadInput(f"in '{pattern}', the range {part} runs backwards.")
-        yield from (str(number).zfill(len(first)) for number in numbers[: MOST_NAMES + 1])
+        yield from (str(number).zfill(len(first)) for number in numbers)

@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. The manual's table of limits repeats them."""
+"""The sizes past which input is refused. docs/limits.md has the table."""
 
 from xce.model.text import entire
 
@@ -12,10 +12,12 @@ DEPENDENCY_DEPTH = 32
 LABELS = 32
 ALTERNATIVES = 8
 COMMAND_BYTES = 4 * MIB  # arguments and script together
+DIRECTIVE_WORDS = 2000  # argparse's time grows with their square
 ENVIRONMENT_BYTES = 2 * MIB
 ITEM_LIST_BYTES = 64 * MIB
 STRING_BYTES = 128 * 1024 - 1  # Linux's own limit on one argument or variable
 CONFIG_BYTES = 1 * MIB
+CONFIG_VALUES = 500_000  # only aliases can spell so many
 FRAME_BYTES = 128 * MIB
 NAME_LENGTH = 1024
 PATH_BYTES = 4095
@@ -27,6 +29,9 @@ TASKS = 1 << 20
 SUBMISSIONS_PER_REQUEST = 200
 HOSTS_PER_JOB = 10_000
 TOKENS_PER_USER = 1000
+JOBS_PER_USER = 2_000_000  # in the controller's memory
+CONNECTIONS = 50_000  # of commands, to one controller or login host
+REQUESTS_AT_ONCE = 8  # of one user and one kind
 HOST_VARIABLES = 100
 SITE_COMMAND_OUTPUT_BYTES = 64 * MIB  # a submit filter may print its whole job
 

@@ -61,7 +61,7 @@ def parse_job(text: str) -> Ref:
 
 def parse_jobs(text: str) -> list[Ref]:
     """`12,13[1,3]`: one or more jobs, with commas between them."""
-    return [parse_job(part) for part in re.split(r",(?![^\[]*\])", text)]
+    return [parse_job(part) for part in re.findall(r",((?:\[[^\[\]]*\]|[^,])*)", f",{text}")]
 
 
 def format_bounds(bounds: Sequence[int], most: int = 6) -> str:

@@ -5,18 +5,37 @@ A job is packed again only when nobody holds it. So a caller sees a plain mappin
 
 import os
 import weakref
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import Raw, msgpack
+from sortedcontainers import SortedList
 
 from xce.model.job import Job
+from xce.model.spec import JobSpec
 
 UNPACKED = 5000  # the latest that were added or unpacked
 
 _encoder, _decode = msgpack.Encoder(), msgpack.Decoder(Job).decode
+
+Key = tuple[Any, ...]  # it ends with the job's id
+Order = Callable[[Job], Key]
+
+
+def by_name(job: Job) -> Key:
+    return job.spec.name, job.id
+
+
+def by_turn(job: Job) -> Key:
+    return job.spec.queue, -job.spec.priority, *(job.spec.extras.turn or (job.id, 0)), job.id
+
+
+@dataclass(slots=True)
+class _Index:
+    keys: "SortedList[Key]"
+    unfiled: list[int]  # anybody's jobs that are older than the index, and have not been looked at
 
 
 @dataclass(slots=True)
@@ -35,6 +54,8 @@ class Jobs(Mapping[int, Job]):
         self._records: dict[int, Job | bytes] = {}
         self._unpacked: deque[int] = deque()  # oldest first; some have been removed since
         self._packed_backlogs: dict[str, Backlog] = {}
+        self._indexes: dict[str, dict[Order, _Index]] = {}  # by user. Few users need one, so each is made on demand.
+        self.of_each_user: Counter[str] = Counter()
 
     def __getitem__(self, number: int) -> Job:
         record = self._records[number]
@@ -57,18 +78,54 @@ class Jobs(Mapping[int, Job]):
         return len(self._records)
 
     def add(self, job: Job) -> None:
+        self._keep(job)
+        self._file(job)
+
+    def remove(self, job: Job) -> None:
+        del self._records[job.id]
+        self._unfile(job)
+
+    def respecify(self, job: Job, spec: JobSpec) -> None:
+        self._unfile(job)
+        job.spec = spec
+        self._file(job)
+
+    def _file(self, job: Job) -> None:
+        self.of_each_user[job.spec.user] += 1
+        for order, index in self._indexes.get(job.spec.user, {}).items():
+            index.keys.add(order(job))
+
+    def _unfile(self, job: Job) -> None:
+        self.of_each_user[job.spec.user] -= 1
+        for order, index in self._indexes.get(job.spec.user, {}).items():
+            index.keys.discard(order(job))
+
+    def sort_some(self, user: str, order: Order, most: int) -> bool:
+        """Does a part of what the first call of `in_order` would. Returns whether any is left."""
+        indexes = self._indexes.setdefault(user, {})
+        if order not in indexes:
+            indexes[order] = _Index(SortedList(), list(self._records))
+        keys, unfiled = indexes[order].keys, indexes[order].unfiled
+        found = (order(job) for job in self.glance(unfiled[-most:], [user]) if job.spec.user == user)
+        keys.update([key for key in found if key not in keys])
+        del unfiled[-most:]
+        return bool(unfiled)
+
+    def in_order(self, user: str, order: Order, least: Key, beyond: Key, *, falling: bool = False) -> Iterator[Key]:
+        """The keys of the user's jobs in that range."""
+        self.sort_some(user, order, len(self._records))
+        return self._indexes[user][order].keys.irange(least, beyond, inclusive=(True, False), reverse=falling)
+
+    def _keep(self, job: Job) -> None:
         self._records[job.id] = job
         self._unpacked.append(job.id)
         for _ in range(min(len(self._unpacked) - UNPACKED, 2)):  # two, to make up for those that were held
             self._pack(self._unpacked.popleft())
 
-    def remove(self, job: Job) -> None:
-        del self._records[job.id]
-
     def _unpack(self, record: Any) -> Job:
         job = _decode(record)
         _count(self._packed_backlogs, job, -1)
-        self.add(job)
+        self._keep(job)
         return job
 
     def _pack(self, number: int) -> None:

@@ -72,7 +72,7 @@ def _modify(state: State, fact: Modified, change: Change, out: Effects) -> Resul
 
     state.use_blobs(new.hashes, {})
     state.release_blobs(old.hashes)
-    job.spec = new
+    state.jobs.respecify(job, new)
     job.revision += 1
     if old.needs.get(MEMORY) != new.needs.get(MEMORY):
         job.memory.clear()

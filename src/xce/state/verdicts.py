@@ -10,6 +10,7 @@ from xce.model.job import Job
 from xce.model.ranges import format_job
 from xce.model.units import format_duration
 from xce.state.cluster import State
+from xce.state.jobs import by_name
 
 
 def left_of(state: State, condition: Condition, find: Callable[[int], Job], now: int, own: Job | None) -> Condition:
@@ -105,8 +106,8 @@ def _paired(job: Job, leaf: Paired) -> Paired | Known:
 def _singleton(state: State, own: Job, leaf: Singleton) -> Singleton | Known:
     if leaf.job in state.jobs and state.jobs[leaf.job].unended:
         return leaf
-    name, user = own.spec.name, own.spec.user
-    for other in state.jobs.glance(reversed(state.jobs), mentioning=[name]):
-        if other.spec.name == name and other.id < own.id and other.spec.user == user and other.unended:
+    earlier = state.jobs.in_order(own.spec.user, by_name, (own.spec.name,), by_name(own), falling=True)
+    for other in state.jobs.glance(number for _, number in earlier if number not in state.ended_jobs):
+        if other.unended:
             return Singleton(other.id)
     return Known(True, "no earlier job of its name is left")

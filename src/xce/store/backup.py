@@ -10,6 +10,7 @@ import msgspec
 
 from xce.model.envelope import TooNew
 from xce.model.errors import BadInput, Damaged
+from xce.model.limits import MIB
 
 FORMAT = 1
 MANIFEST, SNAPSHOT, HISTORY = "xce-backup.json", "snapshot", "history.db"
@@ -29,7 +30,8 @@ class Manifest(_Versioned, frozen=True):
 
 def read_manifest(path: str) -> Manifest:
     with _opened(path) as archive:
-        described = archive.read(MANIFEST)
+        with archive.open(MANIFEST) as member:
+            described = member.read(MIB)  # a real one is far shorter
         if (found := msgspec.json.decode(described, type=_Versioned).format) > FORMAT:
             raise TooNew(f"{path} has format {found}, but this XCE reads up to {FORMAT}. Upgrade XCE.")
         return msgspec.json.decode(described, type=Manifest)

@@ -9,7 +9,7 @@ from litestar import get
 from litestar.params import FromQuery, PathParameter, QueryParameter
 
 from xce.api import limits, listing, shapes
-from xce.api.call import Call, Cursor, Limit, Word
+from xce.api.call import WAITS, Call, Cursor, Limit, Word
 from xce.api.errors import Refusal, about
 from xce.model.errors import BadInput, suggest
 from xce.model.job import Job, JobState
@@ -119,7 +119,7 @@ async def get_why(request: Call, job: JobName) -> shapes.Why:
     return cast("shapes.Why", answer | {"lines": verdict.lines(explanation, problem)})
 
 
-@get("/jobs/{job:str}/wait", summary="Wait until a job has ended, or the time is up")
+@get("/jobs/{job:str}/wait", summary="Wait until a job has ended, or the time is up", opt=WAITS)
 async def wait_for_job(
     request: Call,
     job: JobName,

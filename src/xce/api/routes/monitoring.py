@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 
-from litestar import Response, get
+from litestar import Response, get, head
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
@@ -30,6 +30,16 @@ async def get_health() -> shapes.Health:
 async def get_readiness(request: Call) -> shapes.Health:
     await request.server.follower.catch_up(READY_WITHIN)
     return shapes.Health("ok")
+
+
+@head("/healthz", include_in_schema=False)
+async def head_health() -> None:
+    pass
+
+
+@head("/readyz", include_in_schema=False)
+async def head_readiness(request: Call) -> None:
+    await request.server.follower.catch_up(READY_WITHIN)
 
 
 @get("/metrics", summary="Give metrics in Prometheus's format", guards=[admit], media_type="text/plain")
@@ -103,4 +113,4 @@ def _histogram(name: str, meaning: str, series: Mapping[tuple[str, ...], Timings
     return histogram
 
 
-ROUTES = [get_health, get_readiness, get_metrics]
+ROUTES = [get_health, get_readiness, head_health, head_readiness, get_metrics]

@@ -15,7 +15,7 @@ from litestar.params import FromQuery, HeaderParameter, QueryParameter
 from litestar.response import Stream
 
 from xce.api import limits
-from xce.api.call import Call
+from xce.api.call import WAITS, Call
 from xce.api.errors import Refusal
 from xce.api.mirror import Mirror
 from xce.api.routes.jobs import JobId, JobName, to_event, to_ref
@@ -50,7 +50,7 @@ async def _begin(call: Call, parts: AsyncGenerator[bytes, None], media_type: str
     return Stream(whole(), media_type=media_type, headers=_UNBUFFERED)
 
 
-@get("/jobs/{job:str}/logs", summary="Read a job's output", media_type="text/plain")
+@get("/jobs/{job:str}/logs", summary="Read a job's output", media_type="text/plain", opt=WAITS)
 async def get_logs(
     request: Call,
     job: JobName,
@@ -89,7 +89,7 @@ async def _output(call: Call, job: str, follow: bool, start: Cursor, only: str |
                 await asyncio.sleep(_ASK_THE_HOST_EVERY)
 
 
-@get("/events", summary="Follow every job's story, as server-sent events", media_type="text/event-stream")
+@get("/events", summary="Follow every job's story, as server-sent events", media_type="text/event-stream", opt=WAITS)
 async def get_events(
     request: Call,
     after: Annotated[str | None, QueryParameter(description="An event's id, or a list's `last_event`.")] = None,

@@ -1,6 +1,8 @@
 """`blaunch`."""
 
 import os
+import re
+import subprocess
 
 from xce.cli.job_files import read_text
 from xce.client.launch import Task, enclosing_job, launch, shell_status
@@ -32,6 +34,8 @@ def blaunch(given: Given) -> int:
         # As with rsh, which MPI libraries take this for, -n may follow the host.
         hosts, more = words[:1], BLAUNCH.parse(words[1:], given.warn)
         given, words = more.over(given), more.operands
+    elif words[1:] and not _may_be_a_command(words[0]):
+        raise Rejected(f"blaunch: <{words[0]}> is neither a command nor a host of this job: {' '.join(place.slots)}.")
     else:
         hosts = [host for host, count in place.slots.items() for _ in range(count)]
     if not words or not hosts:
@@ -42,3 +46,10 @@ def blaunch(given: Given) -> int:
     tasks = [Task(host, {"LSF_PM_TASKID": str(rank)}, source) for rank, host in enumerate(hosts, 1)]
     argv = words if "-no-shell" in given else ["/bin/sh", "-c", shell_line(words)]
     return shell_status(launch(place, argv, tasks, say=given.warn))
+
+
+def _may_be_a_command(word: str) -> bool:
+    """What could be a host's name must be known to the shell, which has commands of its own."""
+    if not re.fullmatch(limits.IDENTIFIER, word):
+        return True
+    return subprocess.run(["/bin/sh", "-c", f"command -v {word}"], capture_output=True).returncode == 0

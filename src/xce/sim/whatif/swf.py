@@ -12,13 +12,17 @@ from functools import cache, partial
 from xce.model.config import Config
 from xce.model.errors import BadInput
 from xce.model.host import Contact, Host, HostInfo
+from xce.model.limits import MIB
 from xce.model.past import Site
 from xce.model.resources import SLOTS
 from xce.model.spec import JobSpec
+from xce.model.units import format_size
 from xce.sim.whatif.workload import Task, Workload
 
 FIELDS = 18
-LONGEST_LINE = 65_536
+LONGEST_LINE = 65_535
+LONGEST_GAP = 16 * MIB  # of comments and blank lines in a row
+MOST_JOBS = 20_000_000
 LARGEST = 10**11  # as seconds, twice this is still a date
 HOST = "pool"
 
@@ -73,7 +77,7 @@ def _lines(file: io.BufferedReader, name: str) -> Iterator[str]:
     plain = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
     try:
         with io.TextIOWrapper(plain, "utf-8-sig", "replace") as text:
-            yield from iter(partial(text.readline, LONGEST_LINE), "")
+            yield from iter(partial(text.readline, LONGEST_LINE + 1), "")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(f"{name} is a damaged gzip file: {error}.") from None
 
@@ -81,18 +85,27 @@ def _lines(file: io.BufferedReader, name: str) -> Iterator[str]:
 def _rows(
     lines: Iterator[str], name: str, header: dict[str, int], skipped: Counter[str], progress: Callable[[int], None]
 ) -> Iterator[Row]:
+    jobs = gap = 0
     for number, line in enumerate(lines, 1):
         if not number % 10_000:
             progress(number)
         try:
-            if len(line) == LONGEST_LINE or "\0" in line:
+            if "\0" in line:
                 raise BadInput("this is not the text of an SWF file. Give one in UTF-8, plain or gzipped.")
+            if len(line) > LONGEST_LINE:
+                raise BadInput(
+                    f"this is not the text of an SWF file, whose lines have up to {LONGEST_LINE:,} characters."
+                )
             data, _, comment = line.replace("#", ";").partition(";")
             if not (words := data.split()):
                 if setting := _SETTING.match(comment):
                     header.setdefault(setting[1].lower(), _number(setting[2], setting[1]))
+                if (gap := gap + len(line)) > LONGEST_GAP:
+                    raise BadInput(f"this is past the limit of {format_size(LONGEST_GAP)} of comments with no job.")
                 continue
-            fields = _numbers(words)
+            fields, jobs, gap = _numbers(words), jobs + 1, 0
+            if jobs > MOST_JOBS:
+                raise BadInput(f"this is past the limit of {MOST_JOBS:,} jobs.")
         except BadInput as error:
             raise BadInput(f"{name}, line {number}: {error}") from None
         submit, run = fields[1], fields[3]
