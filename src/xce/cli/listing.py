@@ -1,14 +1,14 @@
 """The commands that list things."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import print_json_list, print_table, say
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, Ref, Row, row_name, rows
+from xce.client.jobs import ACTIVE, Row, row_name, rows, story_of
 from xce.home import Home
 from xce.model.ranges import format_job, parse_job
 from xce.model.units import format_duration, format_size
@@ -56,7 +56,7 @@ def story(prog: str, argv: list[str]) -> None:
     parser.add_argument("job", type=checked(parse_job), metavar="JOB")
     parser.add_json()
     arguments = parser.parse_args(argv)
-    events = _events(Connection(Home.find()), arguments.job)
+    events = story_of(Connection(Home.find()), arguments.job)
     if arguments.json:
         print_json_list(events)
         return
@@ -65,14 +65,6 @@ def story(prog: str, argv: list[str]) -> None:
         for event in events
     ]
     print_table(("TIME", "JOB", "EVENT", "DETAIL"), lines, spare=("TIME",))
-
-
-def _events(connection: Connection, job: Ref) -> Iterator[Row]:
-    after = 0
-    while after is not None:
-        page = connection.call("Story", job=job, after=after)
-        yield from page["events"]
-        after = page["next"]
 
 
 def _local_time(text: str) -> str:

@@ -9,7 +9,7 @@ from xce.cli.parsing import Parser, checked
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import say
 from xce.client.connection import Connection, NoPrimary
-from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, Row, copy_output, progress, row_name, rows
+from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, Row, await_end, copy_output, progress, row_name, rows
 from xce.home import Home
 from xce.model.errors import XceError
 from xce.model.ranges import format_job, format_ref, parse_job
@@ -34,8 +34,7 @@ def wait(prog: str, argv: list[str]) -> int:
     if sys.stderr.isatty():
         counts = _show_bar(progress(connection, refs, arguments.timeout, 0.2))
     else:
-        for counts in progress(connection, refs, arguments.timeout, 5):  # noqa: B007
-            pass
+        counts = await_end(connection, refs, arguments.timeout, 5)
     if counts.keys() <= {"DONE"}:
         return 0
     _explain_failures(connection, refs, counts["EXIT"])

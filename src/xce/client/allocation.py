@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from xce.client.connection import Connection
 from xce.client.conversation import Conversation, Party, Say
-from xce.client.jobs import progress, rows
+from xce.client.jobs import await_end, rows
 from xce.client.places import Place, await_start
 from xce.model.errors import XceError
 from xce.model.templates import LISTING
@@ -82,7 +82,7 @@ class Allocation:
         if kind is None and self._holder is not None and self._holder.is_alive():
             os.write(self._release, b"%d\n" % self.status)
             self._holder.join(connection.patience)
-            *_, counts = progress(connection, [ref], connection.patience, connection.patience)
+            counts = await_end(connection, [ref], connection.patience, connection.patience)
             if counts.keys() <= {"DONE", "EXIT"}:
                 return
         connection.write("Control", action="cancel", jobs=[ref])

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from xce.client.connection import Connection, NoPrimary
 from xce.client.conversation import Conversation, Party, Say, terminal_size
-from xce.client.jobs import OutputReader, Row, copy_output, progress, rows
+from xce.client.jobs import OutputReader, Row, await_end, copy_output, rows
 from xce.client.places import await_start
 from xce.model.errors import XceError
 from xce.protocol.tasks import CONSOLE
@@ -119,7 +119,7 @@ class Attendant:
             raise
         except XceError as error:
             self._say(str(error))  # the output is out of reach, but the job's status is not
-            list(progress(self._connection, [(job, None)], None, 30))
+            await_end(self._connection, [(job, None)])
 
     def _cancel(self, job: int) -> None:
         try:

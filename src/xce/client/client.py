@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, Self, Unpack
 
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, batches, expand, progress, rows
+from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, await_end, batches, expand, rows
 from xce.client.pool import Pool
 from xce.client.records import Event, Job, State, job_of
 from xce.client.submission import JobName, Options, Path, Word, prepare, to_ref
@@ -87,8 +87,8 @@ class Client:
         """Returns their elements once all have ended, whether DONE or EXIT. After `timeout` seconds, TimeoutError."""
         refs = list(map(to_ref, jobs))
         with self._pool.connection() as connection:
-            for counts in progress(connection, refs, timeout, _LONGEST_WAIT):
-                unended = sum(counts[state] for state in ACTIVE)
+            counts = await_end(connection, refs, timeout, _LONGEST_WAIT)
+            unended = sum(counts[state] for state in ACTIVE)
             if not unended:
                 return _list(connection, refs, ())
         raise TimeoutError(f"{unended:,} of {counts.total():,} have not ended")

@@ -4,7 +4,7 @@ import binascii
 import heapq
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -96,6 +96,19 @@ def progress(connection: Connection, refs: list[Ref], timeout: float | None, eve
         refs, wait = left, every if deadline is None else min(every, deadline - time.monotonic())
         if not refs or wait <= 0:
             return
+
+
+def await_end(connection: Connection, refs: list[Ref], timeout: float | None = None, every: float = 30) -> Counter[str]:
+    """The elements by state, once all have ended or the time is up."""
+    return deque(progress(connection, refs, timeout, every), maxlen=1).pop()
+
+
+def story_of(connection: Connection, ref: Ref) -> Iterator[Row]:
+    after = 0
+    while after is not None:
+        page = connection.call("Story", job=ref, after=after)
+        yield from page["events"]
+        after = page["next"]
 
 
 class OutputReader:

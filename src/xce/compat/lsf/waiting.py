@@ -4,7 +4,7 @@ import signal
 
 from xce.client.attendant import Attendant
 from xce.client.connection import Connection
-from xce.client.jobs import progress, row_name, rows
+from xce.client.jobs import await_end, row_name, rows
 from xce.compat.lsf.fields import exit_code
 from xce.compat.main import complain
 from xce.compat.options import Warn
@@ -32,8 +32,7 @@ def wait_for(connection: Connection, job: int) -> int:
             pass
         if hosts := next((row["hosts"] for row in rows(connection, [(job, None)], each=False) if row["hosts"]), None):
             _say_started(hosts[0])
-        for _ in progress(connection, [(job, None)], None, 30):
-            pass
+        await_end(connection, [(job, None)])
     except KeyboardInterrupt:
         connection.close()
         connection.write("Control", action="cancel", jobs=[(job, None)])

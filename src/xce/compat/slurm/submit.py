@@ -173,8 +173,7 @@ def _announce(given: Given, job: int) -> None:
 
 
 def _await_status(connection: Connection, job: int) -> int:
-    from xce.client.jobs import progress, rows  # only --wait pays for the import
+    from xce.client.jobs import await_end, rows  # only --wait pays for the import
 
-    for _ in progress(connection, [(job, None)], None, 30):
-        pass
+    await_end(connection, [(job, None)])
     return max((row["exit_code"] or 1 for row in rows(connection, [(job, None)], ["EXIT"], each=False)), default=0)
