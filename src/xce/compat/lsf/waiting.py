@@ -1,10 +1,9 @@
 """What `bsub -K` and `bsub -I` do once the job is queued."""
 
-import signal
-
 from xce.client.attendant import Attendant
 from xce.client.connection import Connection
 from xce.client.jobs import await_end, row_name, rows
+from xce.compat.interruption import take_termination_for_ctrl_c
 from xce.compat.lsf.fields import exit_code
 from xce.compat.main import complain
 from xce.compat.options import Warn
@@ -22,9 +21,7 @@ def attendant_for(connection: Connection, *, terminal: bool, warn: Warn) -> Atte
 
 def wait_for(connection: Connection, job: int) -> int:
     """The highest status of its elements. An interruption kills the job."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+    take_termination_for_ctrl_c()
     try:
         started = {"is": "count", "id": job, "of": "started", "op": ">=", "number": 1}
         ended = {"is": "job", "id": job, "want": "any"}

@@ -13,6 +13,7 @@ from xce.cli.submitter import connect_or_start
 from xce.client.allocation import Allocation
 from xce.client.connection import Connection
 from xce.client.places import await_start
+from xce.compat.interruption import take_termination_for_ctrl_c
 from xce.compat.main import complain
 from xce.compat.options import Given, Table, ignored, refused, works
 from xce.compat.slurm import job_options
@@ -126,9 +127,7 @@ def _waiting(given: Given, command: str, job: int, opening: str) -> Iterator[Non
         mentioned.set()
         notify(given, command, f"job {job} queued and waiting for resources")
 
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, signal.default_int_handler)
+    take_termination_for_ctrl_c()
     if "--immediate" in given:
         signal.signal(signal.SIGALRM, give_up)
         signal.alarm((given.text("--immediate") and number(given, "--immediate")) or _SECONDS_AT_ONCE)
