@@ -7,8 +7,11 @@ from xce.model.option_values import parse_path
 
 
 def parse_folder(text: str) -> bytes:
-    path = parse_path(text)
-    return path if os.path.isabs(path) else parse_path(os.fsdecode(os.path.normpath(os.path.join(here(), path))))
+    return parse_path(os.fsdecode(from_here(parse_path(text))))
+
+
+def from_here(path: bytes) -> bytes:
+    return path if os.path.isabs(path) else os.path.normpath(os.path.join(here(), path))
 
 
 def here() -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 
 from xce.cli.values import parse_nonempty, parse_text, parse_whole
 from xce.client.connection import Connection
-from xce.client.folder import here
+from xce.client.folder import from_here
 from xce.compat.lsf import settings, values
 from xce.compat.lsf.requirements import Requirement
 from xce.compat.options import Given, Warn, ignored, works
@@ -134,8 +134,7 @@ def parse_queues(text: str) -> list[str]:
 def parse_folder(text: str) -> bytes:
     if pattern := re.search("%(J|I|E[JI]|[PUGH])", text):
         raise BadInput(f"the pattern {pattern[0]} is not supported in a job's folder.")
-    path = os.fsencode(os.path.expanduser(parse_nonempty(text) and text))
-    return path if os.path.isabs(path) else os.path.normpath(os.path.join(here(), path))
+    return from_here(os.fsencode(os.path.expanduser(parse_nonempty(text) and text)))
 
 
 def output_path(given: Given, keys: tuple[str, ...], extension: str, folder: bytes) -> bytes | None:

@@ -9,7 +9,7 @@ from typing import Any
 from xce.cli.submitter import own_settings
 from xce.cli.values import parse_text
 from xce.client.connection import Connection, NoPrimary
-from xce.client.folder import here
+from xce.client.folder import from_here
 from xce.compat.options import Given
 from xce.compat.reservations import reserved_hosts
 from xce.compat.slurm import environment, features
@@ -71,8 +71,7 @@ def refusals_worded(given: Given, opening: str) -> Iterator[None]:
 
 
 def read_folder(given: Given) -> bytes:
-    folder = value(given, "--chdir", parse_literal_path)
-    return folder if folder and os.path.isabs(folder) else os.path.normpath(os.path.join(here(), folder or b""))
+    return from_here(value(given, "--chdir", parse_literal_path) or b"")
 
 
 def read_request(given: Given, command: str, default_name: str) -> dict[str, Any]:
