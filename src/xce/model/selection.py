@@ -30,6 +30,11 @@ def check_selection(text: str, known: Collection[str] | None = None) -> None:
     _Parser(text, known).parse()
 
 
+def is_true(value: str) -> bool:
+    """Of a variable that is named with no comparison."""
+    return value.lower() not in ("", "0", "false", "no")
+
+
 class _Parser:
     def __init__(self, text: str, known: Collection[str] | None) -> None:
         if len(text) > limits.NAME_LENGTH:
@@ -89,7 +94,7 @@ class _Parser:
         self._next += 1
         sign = self._peek()
         if not self._take("==", "=", "!=", *_ORDERINGS):
-            return lambda host: any(value.lower() not in ("", "0", "false", "no") for value in host.get(name, ()))
+            return lambda host: any(map(is_true, host.get(name, ())))
         holds = self._value(name, sign)
         return lambda host: any(map(holds, host.get(name, ()))) != (sign == "!=")
 

@@ -10,6 +10,7 @@ from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.tables import aligned, parse_format, print_formatted, print_lines, print_records
 from xce.compat.options import Given, Table, ignored, refused, works
 from xce.home import Home
+from xce.model.selection import is_true
 from xce.model.units import format_size, parse_duration
 
 _OUTPUT = (
@@ -152,7 +153,7 @@ def lshosts(given: Given) -> None:
     cells = []
     for host in _hosts(given):
         kind, model = (re.sub(r"\W+", "_", host[key]).strip("_") or "-" for key in ("type", "model"))
-        variables = (name for name, value in host["variables"].items() if value.lower() not in ("", "0", "false", "no"))
+        variables = (name for name, value in host["variables"].items() if is_true(value))
         names = " ".join([*variables, *(each["name"] for each in host["resources"])])
         model, memory = model if given.last("-w", "-o") else model[:8], format_size(host["memory_bytes"])
         cells.append((host["name"], kind.upper(), model, 1.0, host["slots"], memory, "-", "Yes", f"({names})"))
