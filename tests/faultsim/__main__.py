@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import multiprocessing
 import sys
 import time
@@ -12,22 +13,30 @@ from tests.faultsim.cluster import simulate
 from tests.faultsim.planted import PLANTED, SEEDS, catch
 
 STORIES = 3
+PROGRESS_EVERY = 100
 
 
 def _summary(seed):
     run = simulate(seed)
-    return seed, run.counts, run.problem and run.tell(short=True)
+    return seed, run.counts, run.problem, run.problem and run.tell(short=True)
+
+
+def _since(began):
+    return f"in {time.monotonic() - began:.0f}s"
 
 
 def soak(options):
     seeds = range(options.first, options.first + options.seeds)
     counts, failed, began = Counter(), [], time.monotonic()
+    gc.freeze()
     with multiprocessing.Pool(options.jobs) if options.jobs > 1 else contextlib.nullcontext() as pool:
-        for seed, its_counts, story in pool.imap(_summary, seeds, 20) if pool else map(_summary, seeds):
+        for seed, its_counts, problem, story in pool.imap(_summary, seeds, 5) if pool else map(_summary, seeds):
             counts.update(its_counts)
             if story:
                 failed.append(seed)
-                print(story if len(failed) <= STORIES else story.splitlines()[-2], flush=True)
+                print(story if len(failed) <= STORIES else f"Seed {seed} failed: {problem}", flush=True)
+            if (done := seed - seeds.start + 1) % PROGRESS_EVERY == 0:
+                print(f"Seeds {seeds.start} to {seed}: {len(failed)} of {done} failed, {_since(began)}", flush=True)
     for name in sorted({*counts, *coverage.EXPECTED}):
         print(f"{counts[name]:>10,}  {name}")
     missing = coverage.missing(counts)
@@ -35,7 +44,7 @@ def soak(options):
         print(f"Never seen: {', '.join(missing)}")
     if failed:
         print(f"Failed seeds: {' '.join(map(str, failed))}")
-    print(f"{len(seeds) - len(failed):,} of {len(seeds):,} seeds passed in {time.monotonic() - began:.0f}s.")
+    print(f"{len(seeds) - len(failed):,} of {len(seeds):,} seeds passed, {_since(began)}.")
     return not (failed or missing)
 
 

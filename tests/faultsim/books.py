@@ -31,7 +31,7 @@ def check_state(state):
     if state.host_used != {name: hosts.get(name, {}) for name in state.hosts} or state.shared_used != shared:
         raise Violation(f"the books say {state.host_used} and {state.shared_used}; the attempts hold {hosts}, {shared}")
     current = {attempt for attempt, run in state.runs.items() if run.standing is Standing.CURRENT}
-    running = {attempt for job in state.jobs.values() for attempt in job.running.values()}
+    running = {attempt for job in state.jobs.glance() for attempt in job.running.values()}
     if current != running:
         attempt = min(current ^ running)
         problem = "holds an allocation, and its job does not run it" if attempt in current else "holds no allocation"
@@ -47,7 +47,7 @@ def check_dispatch(state, run):
         # Only what it asks for: an adoption may have taken something else past its capacity.
         if over.keys() & (run.spec.needs.keys() | run.spec.shared.keys()):
             raise Violation(f"the dispatch of {run.attempt} exceeds capacity by {dict(over)}", job.id)
-        if host.contact is not Contact.READY or host.closed or host.locked:
+        if host.contact is not Contact.READY or host.closed or host.locked or host.unhealthy:
             raise Violation(f"{run.attempt} is dispatched to {host.name}, which is {host.flags}", job.id)
     if len(job.running) > (job.spec.max_running or len(job.running)):
         raise Violation(f"{run.attempt} takes its array past its cap", job.id)

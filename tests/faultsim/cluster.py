@@ -4,9 +4,10 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
-from tests.faultsim import policies
+from tests.faultsim import policies, restores
 from tests.faultsim.controller_node import ControllerNode, Disk
 from tests.faultsim.faults import Faults
 from tests.faultsim.host import Host
@@ -19,7 +20,7 @@ from tests.faultsim.workload import Users
 from tests.faultsim.world import EPOCH_MS, Machine, Service, Violation, World
 from xce.controller import feed, pipeline
 from xce.model.config import Config
-from xce.model.facts import Configured, Entry, encode_entry
+from xce.model.facts import Configured, Entry
 from xce.model.host import Contact
 from xce.model.resources import MEMORY, SLOTS
 from xce.protocol import daemons
@@ -28,6 +29,9 @@ from xce.state import jobs, snapshot
 TIME_TO_RECOVER = 40
 TIME_TO_DRAIN = 400
 SHORT_STORY = 40
+
+# Every copy of the state is encoded after every commit, and zlib would take a sixth of the time.
+_NO_COMPRESSION = SimpleNamespace(compress=lambda data, level: data, decompress=lambda data: data)
 
 
 class Cluster:
@@ -38,9 +42,10 @@ class Cluster:
         self.hosts = {}
         self.auditor = Auditor(world, self.hosts)
         self.log = Log(world, self.network, self.auditor.committed)
+        self.disks = {name: Disk() for name in ("c1", "c2", "c3")[: rng.choice((1, 2, 2, 3))]}
         self.controllers = {
-            name: Service(Machine(world, name), "controller", partial(ControllerNode, self, Disk()))
-            for name in ("c1", "c2", "c3")[: rng.choice((1, 2, 2, 3))]
+            name: Service(Machine(world, name), "controller", partial(ControllerNode, self, disk))
+            for name, disk in self.disks.items()
         }
         self.tape = Tape(world)
         self.scheduler = Service(Machine(world, "s"), "scheduler", partial(SchedulerNode, self, self.tape))
@@ -59,13 +64,13 @@ class Cluster:
             shared_resources={policies.LICENCE: rng.randint(1, 3)},
             **policies.settings(world),
         )
-        first = Entry(1, EPOCH_MS, (Configured("init", "root", config),))
-        self.log.entries.append(encode_entry(first))
-        self.auditor.committed(first)
+        self.log.start_with(Entry(1, EPOCH_MS, (Configured("init", "root", config),)))
 
     def run(self):
         faults = Faults(self)
         faults.plan()
+        if self.world.chance(0.12):
+            self.world.after(self.world.rng.uniform(1, self.stormy_for - 2), restores.back_up, self)
         for service in (*self.controllers.values(), self.scheduler, self.users):
             service.start()
         for host in self.hosts.values():
@@ -155,6 +160,7 @@ def simulate(seed):
         patch.object(pipeline, "BATCH_WEIGHT", world.rng.choice((2, pipeline.BATCH_WEIGHT, pipeline.BATCH_WEIGHT))),
         patch.object(feed, "TAIL_WEIGHT", world.rng.choice((10, feed.TAIL_WEIGHT))),
         patch.object(jobs, "UNPACKED", (0, 2, jobs.UNPACKED)[seed % 3]),
+        patch.object(snapshot, "zlib", _NO_COMPRESSION),
     ):
         try:
             Cluster(world).run()

@@ -13,8 +13,9 @@ from xce.controller import checks
 from xce.controller.core import Controller
 from xce.controller.feed import Tail
 from xce.controller.outbox import Close, Peer, Say, Send, SendSnapshot
+from xce.model import version
 from xce.model.errors import XceError
-from xce.model.facts import Answer, decode_entry, encode_entry
+from xce.model.facts import Answer, Enrolled, Invited, Upgraded, decode_entry, encode_entry
 from xce.model.job import Job
 from xce.protocol import daemons, requests
 from xce.state import effects, snapshot
@@ -35,7 +36,7 @@ class ControllerNode(Process):
         super().__init__(service)
         self.state = snapshot.decode(disk.snapshot, "a simulated disk") if disk.snapshot else State()
         self.core = None
-        self._cluster, self._log, self._disk = cluster, cluster.log, disk
+        self._cluster, self._log, self.disk = cluster, cluster.log, disk
         self._tail = Tail()
         self._peers, self._ends = {}, {}
         self._numbers = itertools.count(1)
@@ -48,13 +49,13 @@ class ControllerNode(Process):
         return self.core is not None and self.core.leading
 
     def begin(self):
-        if self._disk.snapshot:
+        if self.disk.snapshot:
             self.world.counts["seen: restart from a snapshot"] += 1
         self.every(TICK, self._tick)
 
     def _tick(self):
         if self.world.chance(0.05):
-            self._disk.snapshot = snapshot.encode(self.state)
+            self.disk.snapshot = snapshot.encode(self.state)
         if self.core is None:
             if not self._following:
                 self._following = True
@@ -78,6 +79,8 @@ class ControllerNode(Process):
             self.world.tell(f"{self.machine.name} wins term {term}")
             self.core, self._renewed = Controller(self.state, term, self._tail), self.world.now
             licences.Probe(self, self._flush)
+            if self.world.chance(0.1):  # to the version in use, since this build could not read a later one
+                self.core.pipeline.propose(Upgraded(version.FACTS))
             self._flush()
 
     def _lease_renewed(self, core, held):
@@ -124,7 +127,7 @@ class ControllerNode(Process):
         self._cluster.auditor.compare(self.state, str(self.service))
         for effect in happened:
             if isinstance(effect, effects.JobEnded):
-                self._disk.history[effect.job.id] = wire.encode(effect.job), effect.blobs
+                self.disk.history[effect.job.id] = wire.encode(effect.job), effect.blobs
             elif isinstance(effect, effects.Answered):
                 for end in self._clients.pop(effect.key, ()):
                     end.send(effect.answer)
@@ -172,8 +175,8 @@ class ControllerNode(Process):
     def _request(self, end, request):
         named = [number for number in checks.jobs_named(request) if number not in self.state.jobs]
         recalled, blobs = {}, {}
-        for number in filter(self._disk.history.__contains__, named):
-            packed, its_blobs = self._disk.history[number]
+        for number in filter(self.disk.history.__contains__, named):
+            packed, its_blobs = self.disk.history[number]
             recalled[number] = msgpack.decode(packed, type=Job)
             blobs |= its_blobs
         try:
@@ -183,6 +186,8 @@ class ControllerNode(Process):
         else:
             self._clients.setdefault(request.key, []).append(end)
             self.core.request(fact)
+            if isinstance(fact, Invited):  # and its machine joins at once
+                self.core.request(Enrolled(f"enrol {fact.secret_hash}", "", fact.secret_hash, None))
 
     def closed(self, end):
         if end in self._peers:

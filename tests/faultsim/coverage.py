@@ -1,11 +1,14 @@
 """What a soak must have seen at least once, or else it proves less than it seems to."""
 
+from typing import get_args
+
 from xce.model.attempt import Status
-from xce.model.facts import Action
+from xce.model.facts import Action, Fact
 
 _DAEMONS = ("controller", "scheduler", "worker", "keeper")
 
 EXPECTED = (
+    *(f"fact: {kind.__name__}" for kind in get_args(Fact)),
     *(f"fault: {daemon} killed" for daemon in _DAEMONS),
     *(f"fault: {daemon} crashes in mid-step" for daemon in _DAEMONS),
     *(f"fault: frozen {daemon}" for daemon in ("primary", *_DAEMONS[1:])),
@@ -21,11 +24,29 @@ EXPECTED = (
     "fault: slow commits",
     "fault: skewed clock",
     "fault: launch fails through the host's fault",
+    "fault: prolog fails",
+    "fault: epilog fails",
+    "fault: restore",
     *(f"report entry: {status.name}" for status in Status),
     "report entry: extra",
     "report entry: adopted",
     "report entry: stale",
     *(f"request: {action}" for action in ("submit", "modify", *Action, "close", "lock", "forget")),
+    *(f"request: {action} a queue" for action in ("close", "open", "pause", "resume")),
+    "seen: adopted after a restore",
+    "seen: held after a restore",
+    "seen: job known only to its host",
+    "seen: outcome recovered after a restore",
+    "seen: attached job",
+    "seen: start after --begin",
+    "seen: line of a list",
+    "seen: post command failed",
+    "seen: CPU time ran out",
+    "seen: stopped in its prolog",
+    "seen: host closed by an epilog",
+    "seen: stays pending",
+    "seen: dependency on an exit code",
+    "seen: dependency on a post command",
     "seen: GPU given out",
     "seen: busy host",
     "seen: cancelled as done",
@@ -49,13 +70,11 @@ EXPECTED = (
     "seen: several hosts stopped, for memory",
     "seen: append fenced",
     "seen: decision declined",
-    "seen: purged",
     "seen: restart from a snapshot",
     "seen: retry of a committed request",
     "seen: round completed",
     "seen: round timed out",
     "seen: snapshot for a mirror",
-    "seen: undelivered",
 )
 
 

@@ -11,7 +11,7 @@ from xce.worker.keeper.core import Exit
 from xce.worker.keeper.records import Over
 
 ENDLESS = 10_000.0
-STOPPING = (signal.SIGINT, signal.SIGUSR2, signal.SIGTERM, signal.SIGKILL)
+STOPPING = (signal.SIGINT, signal.SIGUSR2, signal.SIGXCPU, signal.SIGTERM, signal.SIGKILL)
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Execution:
     code: int = 0
     stubborn: bool = False  # only SIGKILL ends it
     memory: int = 0
+    post_fails: bool = False
     started: bool = False
     alive: bool = False
     watched: bool = False  # a keeper has seen its process
@@ -39,6 +40,12 @@ class Execution:
     @property
     def over_memory(self):
         return self.memory > self.launch.spec.needs.get(MEMORY, self.memory)
+
+    @property
+    def cpu_limit(self):
+        """Only a job that has one uses any CPU, and then all of one."""
+        handling = self.launch.spec.handling
+        return handling.cpu_limit if handling and not self.launch.placeholder else None
 
 
 class Spool:
@@ -73,6 +80,7 @@ class Host(Machine):
         self.spool = Spool(f"{name}-spool-1")
         self.executions = {}
         self.live = {}
+        self.past_prolog, self.past_epilog = set(), set()
         self.broken = False  # every launch fails
         self.worker = self.keeper = None
         self._auditor = auditor
@@ -89,6 +97,8 @@ class Host(Machine):
         if self.broken:
             world.fault("launch fails through the host's fault", f"{attempt} on {self.name}")
             execution.exit = Exit(self.monotonic, problem="cannot fork", host_fault=True)
+        elif not launch.command:
+            execution.exit = Exit(self.monotonic, problem="its command was lost")
         elif world.chance(0.03) and not launch.placeholder:
             execution.exit = Exit(self.monotonic, problem="no such command")
         else:
@@ -100,6 +110,8 @@ class Host(Machine):
             execution.code = rng.randint(1, 125) if world.chance(0.3) else 0
             execution.stubborn = world.chance(0.3)
             execution.memory = rng.choice((1, 1, 1, 200)) << 20
+            around = wire.command(launch.command).execution
+            execution.post_fails = bool(around and around.post) and not launch.placeholder and world.chance(0.4)
             execution.started = execution.alive = True
             self.live[attempt] = execution
             world.tell(f"{attempt} really starts on {self.name}", attempt.job)
@@ -156,7 +168,7 @@ class Host(Machine):
         attempt = execution.launch.attempt
         execution.alive = False
         del self.live[attempt]
-        execution.exit = Exit(self.monotonic, code, number)
+        execution.exit = Exit(self.monotonic, code, number, post_failed=execution.post_fails)
         execution.finished_at = execution.started_at + round((self.world.now - execution.began) * 1000)
         self.world.tell(f"{attempt} really ends on {self.name}: code {code}, signal {number}", attempt.job)
         if keeper := self.keeper.process:

@@ -1,10 +1,12 @@
 """The shells of a host's worker and keeper."""
 
+from functools import partial
+
 from tests.faultsim import wire
 from tests.faultsim.dialling import Dialler
 from tests.faultsim.world import TICK, Process, Violation
 from xce.model.host import HostInfo
-from xce.protocol.daemons import Redirect
+from xce.protocol.daemons import Probed, Redirect
 from xce.protocol.keeper import Tell
 from xce.worker import core as worker
 from xce.worker.busy import Load
@@ -27,6 +29,9 @@ class WorkerNode(Dialler):
     def _tick(self):
         if self.world.chance(0.1):
             self.core.measured(Load(0, 100, 0 if self.world.chance(0.05) else 100))
+        if self.core.config.host_probe and self.world.chance(0.3):
+            sick = not self.world.calm and self.world.chance(0.1)
+            self.core.probed(Probed({}, "/data is not mounted") if sick else Probed({"scratch": "large"}))
         self.core.tick(self.machine.monotonic)
         self._flush()
         self._connect()
@@ -86,7 +91,7 @@ class KeeperNode(Process):
         )
         self._auditor = cluster.auditor
         self._worker = None
-        self._watched = set()
+        self._watched, self._in_prolog = set(), set()
         self._unacknowledged_since = {}
 
     @property
@@ -120,16 +125,36 @@ class KeeperNode(Process):
             self.core.ended(attempt, keeper.Exit(execution.exit.at) if execution.status_lost else execution.exit)
             self._flush()
 
-    def _reported(self, attempt):
-        self.core.epilog_ended(attempt, None)
+    def _failure(self, command):
+        if getattr(self.core.config, command) and not self.world.calm and self.world.chance(0.05):
+            self.world.counts[f"fault: {command} fails"] += 1
+            return f"the {command} failed"
+        return None
+
+    def _end_prolog(self, attempt, *, stopped):
+        if attempt in self._in_prolog:
+            self._in_prolog.remove(attempt)
+            failure = "the prolog was killed" if stopped else self._failure("prolog")
+            if failure is None:
+                self.machine.past_prolog.add(attempt)
+            self.core.prolog_ended(attempt, failure, self._now)
+            self._flush()
+
+    def _end_epilog(self, attempt):
+        self.machine.past_epilog.add(attempt)
+        self.core.epilog_ended(attempt, self._failure("epilog"))
         self._flush()
+
+    def _sample(self, execution):
+        cpu_ms = int((self.world.now - execution.began) * 1000) if execution.cpu_limit else 0
+        return keeper.Sample(execution.memory, cpu_ms)
 
     def _tick(self):
         now, live = self._now, self.machine.live
         self.core.tick(now)
         if self.world.chance(0.3):
             watched = [attempt for attempt in live if attempt in self._watched]
-            self.core.measured({attempt: keeper.Sample(live[attempt].memory, 0) for attempt in watched}, now)
+            self.core.measured({attempt: self._sample(live[attempt]) for attempt in watched}, now)
         self._flush()
         since = self._unacknowledged_since
         since = self._unacknowledged_since = {a: since.get(a, now.monotonic) for a in self.core.ledger.unacknowledged}
@@ -166,9 +191,14 @@ class KeeperNode(Process):
                     placeholder = attempt in host.live and host.live[attempt].launch.placeholder
                     if scope in (None, "command") or (scope == "all" and not placeholder):
                         host.signal(attempt, number)
+                case keeper.RunProlog(task):
+                    self._in_prolog.add(task.attempt)
+                    self.after(self.world.rng.random() * 0.3, partial(self._end_prolog, stopped=False), task.attempt)
+                case keeper.StopProlog(attempt):
+                    self.after(self.world.rng.random() * 0.03, partial(self._end_prolog, stopped=True), attempt)
                 case keeper.RunEpilog(task):
-                    self.world.counts["seen: report written"] += 1
-                    self.after(self.world.rng.random() * 0.1, self._reported, task.attempt)
+                    self.world.counts["seen: report written"] += task.wants_report
+                    self.after(self.world.rng.random() * 0.1, self._end_epilog, task.attempt)
                 case keeper.Freeze(attempt, frozen):
                     host.set_frozen(attempt, frozen)
                 case keeper.ToWorker(message) if self._worker is not None:

@@ -1,18 +1,25 @@
 """The promises, checked at each step. The auditor replays the log and holds it against what the hosts really did."""
 
-from collections import Counter
+import dataclasses
+import re
+from collections import defaultdict
+
+from msgspec import msgpack
 
 from tests.faultsim import books, licences, policies
 from tests.faultsim.host import STOPPING
 from tests.faultsim.outcomes import Outcomes
+from tests.faultsim.restores import Aftermath
 from tests.faultsim.world import Violation
 from xce.model import facts
 from xce.model.attempt import Standing, Status
 from xce.model.resources import GPUS, MEMORY, SLOTS
+from xce.model.spec import digest
 from xce.protocol import requests
 from xce.state import effects, snapshot
 from xce.state.apply import apply
 from xce.state.cluster import State
+from xce.state.jobs import Jobs
 
 _SIGNS = {
     "to count as DONE": "seen: cancelled as done",
@@ -25,20 +32,68 @@ _SIGNS = {
     "requeued: preempted": "seen: requeued for another job",
     "preemption is over": "seen: resumed after a preemption",
     "uses no retry": "seen: requeued by its exit code",
+    "its post command failed": "seen: post command failed",
+    "of CPU time": "seen: CPU time ran out",
+    "during the prolog": "seen: stopped in its prolog",
+    "the epilog failed": "seen: host closed by an epilog",
+    "stuck: ": "seen: stays pending",
+    "EXIT with exit code": "seen: dependency on an exit code",
+    "the post command of": "seen: dependency on a post command",
+    "may have run since the backup": "seen: held after a restore",
+    "after the backup that": "seen: job known only to its host",
 }
+_SIGN = re.compile("|".join(map(re.escape, _SIGNS)))
+
+
+def _kind_of(request):
+    if isinstance(request, requests.ControlQueue):
+        return f"{request.action} a queue"
+    return getattr(request, "action", type(request).__name__.lower())
+
+
+class _NeverPacked(Jobs):
+    """The auditor reads every job at every commit. And so a fault in packing makes the daemons differ from it."""
+
+    def __init__(self, jobs=()):
+        super().__init__()
+        for job in jobs:
+            self.add(job)
+
+    def _pack(self, number):
+        pass
 
 
 class Auditor:
     def __init__(self, world, hosts):
-        self.state = State()
+        self.state = State(jobs=_NeverPacked())
         self.outcomes = Outcomes(world, hosts, self.state)
         self._world, self._hosts = world, hosts
-        self._replayed = [self._fingerprint(self.state)]  # by position
-        self._answers = {}
+        self._aftermath = Aftermath(world, hosts, self.state)
+        self._replayed = {0: self._fingerprint(self.state)}  # by position
+        self._answers, self._lost_answers = {}, {}
         self._submitted = {}  # the job of each key
         self._judged = set()
         self._tells = {}  # what a keeper said and the log has not taken yet, by host and token
-        self._starts = Counter()
+        self._starts = defaultdict(list)  # of each element, by their generation
+        self._most_shared = {}  # a total that is lowered stops no job
+
+    def memo(self):
+        """What `rewind` needs, if a backup is made now."""
+        return (
+            dict(self._answers),
+            dict(self._submitted),
+            {attempt for _, attempt in self._judged},
+            self.outcomes.memo(),
+        )
+
+    def rewind(self, backup, memo):
+        for field in dataclasses.fields(State):
+            setattr(self.state, field.name, getattr(backup, field.name))
+        self.state.jobs = _NeverPacked(backup.jobs.values())
+        self._lost_answers = self._answers
+        self._answers, self._submitted, over, outcomes = memo
+        self.outcomes.rewind(outcomes)
+        self._aftermath.begin(over)
 
     # What the log commits.
 
@@ -52,17 +107,21 @@ class Auditor:
             for effect in happened:
                 self._note(fact, effect)
             self.outcomes.after(fact, current, happened)
+            if state.generation > 1:
+                self._aftermath.follow(fact, happened, self.outcomes)
+            self._world.counts[f"fact: {type(fact).__name__}"] += 1
             if isinstance(fact, facts.Reported):
                 self._check_report(fact)
             elif isinstance(fact, facts.RoundEnded):
                 self._check_round_end(fact)
             elif isinstance(fact, facts.ResourcesProbed):
                 licences.check_report(self._world, fact)
-            elif isinstance(fact, facts.Undelivered | facts.Purged):
-                self._world.counts[f"seen: {type(fact).__name__.lower()}"] += 1
+            elif isinstance(fact, facts.Configured):
+                for name, total in fact.config.shared_resources.items():
+                    self._most_shared[name] = max(total, self._most_shared.get(name, 0))
         books.check_state(state)
         self._check_running_is_charged()
-        self._replayed.append(self._fingerprint(state))
+        self._replayed[state.position] = self._fingerprint(state)
 
     def _note(self, fact, effect):
         world = self._world
@@ -71,9 +130,10 @@ class Auditor:
                 world.tell(f"log {self.state.position}: job {job}[{index}] {event}: {detail}", job)
                 world.counts[f"event: {event}"] += 1
                 world.counts["report entry: stale"] += event == "stale"
-                for words, name in _SIGNS.items():
-                    world.counts[name] += words in f"{event}: {detail}"
-                if event == "submitted" and self._submitted.setdefault(fact.key, job) != job:
+                for words in _SIGN.findall(f"{event}: {detail}"):
+                    world.counts[_SIGNS[words]] += 1
+                asked = event == "submitted" and job not in self.state.skipped_jobs
+                if asked and self._submitted.setdefault(fact.key, job) != job:
                     raise Violation(f"request {fact.key} made two jobs", job)
             case effects.Answered(key, answer):
                 if self._answers.setdefault(key, answer) != answer:
@@ -90,6 +150,8 @@ class Auditor:
                 world.counts["seen: second alternative"] += run.allocation.alternative == 2
                 world.counts["seen: GPU given out"] += bool(run.allocation.shares[0].devices)
                 world.counts["seen: more memory after a kill"] += run.spec.needs.get(MEMORY, 0) > 100 << 20
+                world.counts["seen: start after --begin"] += run.spec.begin is not None
+                world.counts["seen: attached job"] += run.spec.attached
 
     def _check_report(self, fact):
         counts = self._world.counts
@@ -98,6 +160,9 @@ class Auditor:
                 self._judged.add((fact.host, finding.attempt))
                 if finding.attempt in self.state.host_runs.get(fact.host, ()):
                     raise Violation(f"{finding.attempt} is reported over, and is still charged", finding.attempt.job)
+            owes_epilog = self.state.config.epilog and finding.status not in (Status.RUNNING, Status.UNRECOGNIZED)
+            if owes_epilog and finding.attempt not in self._hosts[fact.host].past_epilog:
+                raise Violation(f"{finding.attempt} frees its slots before its epilog", finding.attempt.job)
             if fact.round:
                 counts[f"report entry: {finding.status.name}"] += 1
                 counts["report entry: extra"] += finding.extra
@@ -116,14 +181,18 @@ class Auditor:
         for host in self._hosts.values():
             for attempt in host.live:
                 charged = attempt in self.state.host_runs.get(host.name, ())
-                if not charged and (attempt, host.name) not in self.outcomes.forgotten:
+                if charged or (host.name in self._aftermath.unheard and self._aftermath.is_old(attempt)):
+                    continue
+                if (attempt, host.name) not in self.outcomes.forgotten:
                     raise Violation(f"{attempt} runs on {host.name}, and is not charged to it", attempt.job)
 
     # What the daemons hold.
 
     @staticmethod
     def _fingerprint(state):
-        return snapshot.encode(state, for_mirror=True), set(state.blobs)
+        captured = snapshot.capture(state, for_mirror=True)
+        captured.config = None  # it is frozen, and quicker to compare than to encode
+        return (msgpack.encode(captured), state.config), set(state.blobs)
 
     def compare(self, state, whose):
         if self._fingerprint(state) != self._replayed[state.position]:
@@ -139,9 +208,11 @@ class Auditor:
         self.outcomes.heard(term, host)
 
     def answered(self, request, answer):
+        if self._lost_answers.get(request.key) == answer:
+            return
         if self._answers.get(request.key) != answer:
             raise Violation(f"request {request.key} was acknowledged with an answer that is not in the log")
-        self._world.counts[f"request: {getattr(request, 'action', type(request).__name__.lower())}"] += 1
+        self._world.counts[f"request: {_kind_of(request)}"] += 1
         if isinstance(request, requests.Submit) and self._submitted[request.key] != answer.results[0].job:
             raise Violation(f"request {request.key} was answered with another's job")
 
@@ -157,25 +228,37 @@ class Auditor:
             raise Violation(f"{attempt} is launched on {host.name} with no committed dispatch", attempt.job)
         if attempt in self.outcomes.never_started and not launch.placeholder:
             raise Violation(f"{attempt} starts after the log said that it never had", attempt.job)
-        if not launch.command or not launch.environment:
-            raise Violation(f"{attempt} is launched without its command or environment", attempt.job)
+        if self.state.config.prolog and attempt not in host.past_prolog:
+            raise Violation(f"{attempt} is launched before its prolog has passed", attempt.job)
+        if attempt.job in self.state.skipped_jobs and not self._aftermath.is_old(attempt):
+            return  # what it ran was lost with the log
+        if (digest(launch.command), digest(launch.environment)) != (launch.spec.command, launch.spec.environment):
+            raise Violation(f"{attempt} is launched without its own command or environment", attempt.job)
+        if launch.item != (launch.spec.items and b"item %d" % attempt.index):
+            raise Violation(f"{attempt} is given the line {launch.item}", attempt.job)
+        self._world.counts["seen: line of a list"] += launch.item is not None
 
     def started(self, host, execution):
         attempt, spec = execution.launch.attempt, execution.launch.spec
-        self._starts[attempt.job, attempt.index] += not execution.launch.placeholder
-        if not spec.rerun and self._starts[attempt.job, attempt.index] > 1:
-            raise Violation(f"{attempt} is the second start of a --no-rerun job", attempt.job)
-        # The design lets a forgotten attempt run uncharged, and a given-up one use a licence meanwhile.
-        forgotten, given_up = self.outcomes.forgotten, self.outcomes.given_up
-        here = [e for each, e in host.live.items() if (each, host.name) not in forgotten]
+        if not (spec.rerun or execution.launch.placeholder):
+            starts = self._starts[attempt.job, attempt.index]
+            if attempt.generation in starts or (starts and attempt.job not in self._aftermath.released):
+                raise Violation(f"{attempt} is the second start of a --no-rerun job", attempt.job)
+            starts.append(attempt.generation)
+        # The design lets a forgotten attempt run uncharged, and a given-up one use a licence meanwhile. One from
+        # before a restore is adopted whether or not it fits.
+        forgotten, given_up, is_old = self.outcomes.forgotten, self.outcomes.given_up, self._aftermath.is_old
+        here = [e for each, e in host.live.items() if (each, host.name) not in forgotten and not is_old(each)]
         devices = [device for e in here for device in e.launch.allocation.share_on(host.name).devices.get(GPUS, ())]
         if len(set(devices)) < len(devices):
             raise Violation(f"{attempt} shares a GPU of {host.name}", attempt.job)
         slots = sum(e.launch.spec.needs[SLOTS] for e in here if not self._has_made_way(e))
         if slots > host.capacity[SLOTS]:
             raise Violation(f"{attempt} takes {host.name} to {slots} slots", attempt.job)
-        live = [e for each in self._hosts.values() for e in each.live.values() if e.launch.attempt not in given_up]
-        for name, total in self.state.config.shared_resources.items():
+        live = [
+            e for each in self._hosts.values() for it, e in each.live.items() if it not in given_up and not is_old(it)
+        ]
+        for name, total in self._most_shared.items():
             holders = (e for e in live if name not in self.state.config.releasable or not self._has_made_way(e))
             if sum({e.launch.attempt: e.launch.spec.shared.get(name, 0) for e in holders}.values()) > total:
                 raise Violation(f"{attempt} takes {name} past {total}", attempt.job)

@@ -15,7 +15,7 @@ class Network:
         self.stalled = []
 
     def passes(self, source, target):
-        return not self.blocked[source.name, target.name]
+        return not self.blocked.get((source.name, target.name))
 
     def latency(self, source, target):
         usual = 0.002 if source is target else 0.02

@@ -1,6 +1,7 @@
 """Whether each move of a job is true: why it left its host, how it ended, and whether it may run again."""
 
 from collections import Counter, defaultdict
+from copy import deepcopy
 
 from msgspec import structs
 
@@ -8,7 +9,7 @@ from tests.faultsim.wide import WideAttempts
 from tests.faultsim.world import TICK, Violation
 from xce.model import facts
 from xce.model.attempt import Reason, Standing, Status
-from xce.model.conditions import After, AllOf, AnyOf, Count, Not, Paired, Singleton
+from xce.model.conditions import COMPARE, After, AllOf, AnyOf, Count, Not, Paired, Singleton
 from xce.model.facts import Action
 from xce.model.units import seconds
 from xce.state import effects
@@ -41,16 +42,37 @@ class Outcomes:
         self._world, self._hosts, self._state = world, hosts, state
         self._boots = {}  # the boot for which each attempt was meant
         self._newest = {}
-        self._cancelled = set()  # elements
+        self._cancelled, self._stopped_in_either_log = set(), set()  # elements
         self._stopping = set()  # attempts
         self._requeued, self._as_done = set(), set()  # some of those
         self._names = {}
         self._retries = Counter()
         self._verdicts = defaultdict(set)
+        self._exit_codes, self._post_failed = defaultdict(set), set()
         self._time_limits = {}  # the shortest that each job has had
         self._elected_at = 0.0
         self._heard = {}
         self._longest_silence = Counter()
+
+    def memo(self):
+        """What a restore takes back. What the hosts were told and did stays true."""
+        return deepcopy((self.places, self._cancelled, self._names))
+
+    def rewind(self, memo):
+        self.places, self._cancelled, self._names = memo
+        self._retries.clear()
+
+    def _is_old(self, attempt):
+        """It is from before a restore, so the log may have forgotten what was asked of it."""
+        return attempt.generation < self._state.generation
+
+    def has_ended(self, job, index):
+        return self.places.get(job, {}).get(index) in _ENDED
+
+    def is_undisturbed(self, attempt):
+        """It is its element's newest, on one host, and no log has told it to stop or given up on it."""
+        troubled = self._stopping, self._evicted, self.given_up, self.wide.hosts_of
+        return attempt == self._newest[attempt.job, attempt.index] and not any(attempt in each for each in troubled)
 
     def heard(self, term, host):
         if term == self._state.term:
@@ -133,8 +155,10 @@ class Outcomes:
         self.wide.dispatched(run)
 
     def _has_held(self, condition, job, index):
-        verdicts = self._verdicts
+        verdicts, made_up = self._verdicts, self._state.skipped_jobs
         match condition:
+            case After(parent) | Not(After(parent)) | Paired(parent) | Count(parent) if parent in made_up:
+                return True  # a restore knows only those of its elements that some host has told of
             case AllOf(parts) | AnyOf(parts):
                 return (all if isinstance(condition, AllOf) else any)(
                     self._has_held(each, job, index) for each in parts
@@ -144,23 +168,31 @@ class Outcomes:
             case After(parent, element, "started"):
                 elements = self.places[parent] if element is None else [element]
                 return all((parent, each) in self._newest or verdicts[parent, each] for each in elements)
-            case After(parent, element, want):
-                return want in verdicts[parent, element]
-            case Paired(parent, want):
-                return want in verdicts[parent, index if index in self.places[parent] else None]
+            case After(parent, element, want, code, _, post_failed):
+                codes = self._exit_codes[parent, element]
+                if code and not any(COMPARE[code[0]](each, code[1]) for each in codes):
+                    return False
+                return want in verdicts[parent, element] and (not post_failed or (parent, element) in self._post_failed)
+            case Paired(parent, want, shift):
+                return want in verdicts[parent, index + shift if index + shift in self.places[parent] else None]
             case Count(parent, "done", ">=", number):
                 return sum("done" in verdicts[parent, each] for each in self.places[parent]) >= number
             case Singleton():
                 namesakes = (other for other, name in self._names.items() if other < job and name == self._names[job])
-                return all(verdicts[other, None] for other in namesakes)
+                return all(verdicts[other, None] for other in namesakes if other not in made_up)
         raise AssertionError(condition)
 
     def _may_rerun(self, attempt):
         spec = self._state.jobs[attempt.job].spec
-        return spec.rerun and (spec.rerun_lost or attempt in self._requeued)
+        return spec.rerun and ((spec.rerun_lost and not spec.attached) or attempt in self._requeued)
 
     def _check_adoption(self, job, index):
         attempt = self._newest[job, index]
+        if self._is_old(attempt) or self._state.jobs[job].last_attempt(index) != attempt:
+            self._world.counts["seen: adopted after a restore"] += 1
+            if self._state.generation == 1:
+                raise Violation(f"an older attempt than {attempt} is adopted", job)
+            return
         self._world.counts["report entry: adopted"] += 1
         if attempt in self._stopping or self._is_forgotten(attempt) or (job, index) in self._cancelled:
             raise Violation(f"{attempt} is adopted, though it was told to stop or was forgotten", job)
@@ -168,6 +200,16 @@ class Outcomes:
     def _check_ending(self, fact, finding):
         attempt = finding.attempt
         execution = self._execution(attempt)
+        for subject in ((attempt.job, attempt.index), (attempt.job, None)):
+            self._post_failed.update([subject] * finding.post_failed)
+            if (code := 128 + finding.signal if finding.signal else finding.exit_code) is not None:
+                self._exit_codes[subject].add(code)
+        if self._is_old(attempt):
+            if code is not None and not self._matches(finding, execution):
+                raise Violation(f"{attempt} is recorded as {finding}, but the truth is {execution}", attempt.job)
+            if attempt in self._stopping and finding.reason is Reason.CANCELLED:
+                self._stopped_in_either_log.add((attempt.job, attempt.index))
+            return
         if attempt != self._newest[attempt.job, attempt.index]:
             raise Violation(f"the outcome of {attempt} is recorded, though a newer attempt exists", attempt.job)
         if attempt in self._as_done and finding.reason is None and finding.detail:
@@ -192,6 +234,7 @@ class Outcomes:
             execution is not None
             and execution.finished_at is not None
             and (finding.exit_code, finding.signal) == (execution.exit.code, execution.exit.signal)
+            and finding.post_failed == execution.post_fails
             and finding.started_at == execution.started_at
             and abs(finding.finished_at - execution.finished_at) <= 1  # rounding
         )
@@ -209,6 +252,7 @@ class Outcomes:
         limit = self._time_limits.get(execution.launch.attempt.job)
         deadline = execution.launch.spec.extras.deadline
         overdue = deadline is not None and execution.started_at + ran_ms + 2 >= deadline  # by its host's clock
+        overdue |= execution.cpu_limit is not None and ran_ms + 1 >= execution.cpu_limit
         return overdue or (limit is not None and ran_ms + 1 >= limit)
 
     def may_be_killed(self, execution):
@@ -217,6 +261,11 @@ class Outcomes:
         superseded = attempt in self.given_up and (run is None or run.standing is not Standing.CURRENT)
         over_time = self._over_time(execution, (self._world.now - execution.began) * 1000)
         superseded |= attempt in self.wide.hosts_of and attempt in self.wide.broken
+        if self._is_old(attempt):
+            element = attempt.job, attempt.index
+            superseded |= (
+                not self.is_undisturbed(attempt) or element in self._cancelled or bool(self._verdicts[element])
+            )
         return attempt in self._stopping | self._evicted or superseded or over_time or execution.over_memory
 
     def _cut_loose(self, fact, attempt):
@@ -251,6 +300,8 @@ class Outcomes:
     def _check_departure(self, fact, run, finding):
         """An attempt has stopped being its element's current one."""
         attempt, element = run.attempt, (run.attempt.job, run.attempt.index)
+        if self._is_old(attempt):
+            return
         execution = self._execution(attempt)
         if is_wide := attempt in self.wide.hosts_of:
             self.wide.check_departure(attempt)
@@ -287,13 +338,15 @@ class Outcomes:
                 if places.setdefault(index, place) != place:
                     raise Violation(f"element {index} is both {places[index]} and {place}", job.id)
         before = self.places.get(job.id, places)
+        if job.id in self._state.skipped_jobs:  # each host brings its own elements
+            before = places | before
         if places.keys() != before.keys():
             raise Violation(f"the job's elements went from {sorted(before)} to {sorted(places)}", job.id)
         for index, place in places.items():
             element = job.id, index
             if before[index] in _ENDED and place != before[index] and not _names(fact, _REQUEUES, *element):
                 raise Violation(f"element {index} had ended as {before[index]}, and is now {place}", job.id)
-            if place == "cancelled" and element not in self._cancelled:
+            if place == "cancelled" and element not in self._cancelled and element not in self._stopped_in_either_log:
                 raise Violation(f"element {index} ends as cancelled, though nobody asked", job.id)
             if element in self._cancelled and place in ("pending", "held"):
                 raise Violation(f"element {index} was cancelled, and is {place}", job.id)

@@ -8,10 +8,10 @@ from tests.faultsim.cluster import simulate
 from xce.controller.core import Controller
 from xce.controller.rounds import Rounds
 from xce.model.attempt import Status
-from xce.model.facts import HostJoined
+from xce.model.facts import HostJoined, Restored
 from xce.model.host import Contact
 from xce.protocol.daemons import Acknowledge, Update
-from xce.state import apply, effects, findings, hosts, lifecycle, parts
+from xce.state import adoption, apply, effects, findings, hosts, lifecycle, parts, restoration
 
 SEEDS = range(300)
 # Where the search starts, to save time. A change to the workload makes these stale, which costs only time.
@@ -85,6 +85,18 @@ def _free_every_host_at_once():
     return patch.object(parts, "vacate", vacate)
 
 
+def _wait_for_no_host():
+    def restored(state, fact, out):
+        restoration.restored(state, fact, out)
+        state.awaited_hosts.clear()
+
+    return patch.dict(apply._EVENTS, {Restored: restored})
+
+
+def _adopt_nothing():
+    return patch.object(adoption, "_job_from_before_restore", return_value=None)
+
+
 PLANTED = {
     "skipping the round": _skip_the_round,
     "ignoring the round's token": _ignore_the_token,
@@ -92,6 +104,8 @@ PLANTED = {
     "acknowledging before the commit": _acknowledge_early,
     "taking an old attempt's outcome": _take_an_old_outcome,
     "freeing every host on the word of one": _free_every_host_at_once,
+    "waiting for no host after a restore": _wait_for_no_host,
+    "adopting nothing after a restore": _adopt_nothing,
 }
 
 

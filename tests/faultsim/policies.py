@@ -47,6 +47,9 @@ def settings(world):
         chosen["reservations"] = {"work": Reservation(start, end, ("h2",))}
     if chance(0.3):
         chosen["resource_probe"] = rng.choice(("/counts", "/holders"))
+    for command in ("prolog", "epilog", "host_probe"):
+        if chance(0.15):
+            chosen[command] = f"/{command}"
     return chosen
 
 
@@ -67,6 +70,14 @@ def add_options(world, options, hosts):
         options["tasks"] = rng.choice((TaskRequest(3), TaskRequest(2, most=5), TaskRequest(3, per_host=2)))
     elif chance(0.1) and not options.get("retries"):
         options["alternatives"] = {LICENCE: 1}, {MEMORY: 100 << 20}
+    elif chance(0.1) and "h2" in hosts:
+        options[rng.choice(("on_hosts", "not_on_hosts"))] = ("h2",)
+    elif chance(0.05) and MEMORY not in options["resources"]:
+        options["all_memory"] = True
+    if chance(0.05):
+        options["estimate"] = rng.randint(200, 3000)
+    if chance(0.05):
+        options["queues"] = "urgent", "normal"
     if MEMORY in options["resources"] and chance(0.3):
         options["durations"] = {MEMORY: (rng.randint(100, 1500), chance(0.5))}
     if options.get("retries") and MEMORY in options["resources"] and "tasks" not in options:
@@ -82,6 +93,10 @@ def check_dispatch(state, run, decided_at):
     def refuse(problem):
         raise Violation(f"the dispatch of {run.attempt} {problem}", run.attempt.job)
 
+    if spec.begin and decided_at < spec.begin:
+        refuse("comes before its --begin")
+    if spec.queue in state.paused_queues:
+        refuse("is from a paused queue")
     if spec.tasks and not spec.tasks.count <= sum(share.tasks for share in run.allocation.shares) <= spec.tasks.most:
         refuse("does not give its job its tasks")
     for share in run.allocation.shares:
@@ -93,6 +108,9 @@ def check_dispatch(state, run, decided_at):
             refuse("does not name its GPUs")
         if spec.select and share.host == "h1":
             refuse("goes against its --select")
+        only, never = spec.placing.named if spec.placing else ((), ())
+        if share.host in never or (only and share.host not in only):
+            refuse("goes to a host that its job rules out")
         if config.reservations and share.host == "h2" and second < RESERVED[1] and ends > RESERVED[0]:
             refuse("runs into a reservation")
         windows = config.queues[spec.queue].run_window, config.hosts.get(share.host, HostSettings()).run_window

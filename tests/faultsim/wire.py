@@ -2,6 +2,7 @@
 
 from msgspec import msgpack
 
+from xce.model.spec import Command
 from xce.protocol import daemons, keeper
 from xce.worker.keeper.records import Record
 
@@ -12,4 +13,5 @@ to_worker = msgpack.Decoder(daemons.ToWorker).decode
 to_scheduler = msgpack.Decoder(daemons.ToScheduler).decode
 to_keeper = msgpack.Decoder(keeper.ToKeeper).decode
 from_keeper = msgpack.Decoder(keeper.FromKeeper).decode
+command = msgpack.Decoder(Command).decode
 record = msgpack.Decoder(Record).decode
