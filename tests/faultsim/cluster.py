@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from tests.faultsim import policies, restores
 from tests.faultsim.controller_node import ControllerNode, Disk
-from tests.faultsim.faults import Faults
+from tests.faultsim.faults import MAX_SKEW_MS, Faults
 from tests.faultsim.host import Host
 from tests.faultsim.host_daemons import KeeperNode, WorkerNode
 from tests.faultsim.invariants import Auditor
@@ -29,6 +29,7 @@ from xce.state import jobs, snapshot
 TIME_TO_RECOVER = 40
 TIME_TO_DRAIN = 400
 SHORT_STORY = 40
+IDLE_AFTER, SKIP_MS = 3, 10_000
 
 # Every copy of the state is encoded after every commit, and zlib would take a sixth of the time.
 _NO_COMPRESSION = SimpleNamespace(compress=lambda data, level: data, decompress=lambda data: data)
@@ -40,6 +41,7 @@ class Cluster:
         self.world, self.stormy_for = world, rng.uniform(8, 20)
         self.network = Network(world)
         self.hosts = {}
+        self._last_busy = 0.0
         self.auditor = Auditor(world, self.hosts)
         self.log = Log(world, self.network, self.auditor.committed)
         self.disks = {name: Disk() for name in ("c1", "c2", "c3")[: rng.choice((1, 2, 2, 3))]}
@@ -80,6 +82,7 @@ class Cluster:
         self._wait(TIME_TO_RECOVER, lambda: self._out_of_contact() or self.auditor.intent_not_in_force())
         for host in self.hosts.values():
             host.finish_endless_jobs()
+        self.world.after(0, self._skip_idle_time)
         self._wait(TIME_TO_DRAIN, self._not_at_rest)
         self.tape.verify()
 
@@ -89,6 +92,15 @@ class Cluster:
             if self.world.now > deadline:
                 raise violation
             self.world.run_for(0.5)
+
+    def _skip_idle_time(self):
+        """By a skewed clock a job may have minutes to wait, in which there would be nothing but heartbeats."""
+        world = self.world
+        if self.auditor.state.runs or not self._last_busy:
+            self._last_busy = world.now
+        elif world.now - self._last_busy > IDLE_AFTER and world.skipped_ms < 2 * MAX_SKEW_MS:
+            world.skipped_ms += SKIP_MS
+        world.after(0.5, self._skip_idle_time)
 
     def _out_of_contact(self):
         known = self.auditor.state.hosts

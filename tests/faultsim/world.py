@@ -25,6 +25,7 @@ class World:
     def __init__(self, seed):
         self.rng = random.Random(seed)
         self.now = 0.0
+        self.skipped_ms = 0  # by every wall clock
         self.counts = Counter()
         self.story = []
         self.calm = False  # no more faults
@@ -60,7 +61,7 @@ class Machine:
 
     @property
     def wall(self):
-        return EPOCH_MS + round(self.world.now * 1000) + self.skew_ms
+        return EPOCH_MS + round(self.world.now * 1000) + self.world.skipped_ms + self.skew_ms
 
     @property
     def monotonic(self):
