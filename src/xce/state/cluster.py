@@ -20,6 +20,7 @@ from xce.model.resources import Amounts, charge
 from xce.model.spec import Blobs
 from xce.model.tokens import Token
 from xce.state.answers import Answers
+from xce.state.fan_in import FanIn, News
 from xce.state.jobs import Jobs
 
 T = TypeVar("T")
@@ -64,6 +65,7 @@ class State:
     host_runs: dict[str, dict[Attempt, Run]] = field(default_factory=dict)
     shared_used: Amounts = field(default_factory=dict)
     dependants: dict[int, dict[Cue, set[int]]] = field(default_factory=dict)
+    fan_ins: dict[int, FanIn] = field(default_factory=dict, compare=False)  # made at a dependant's first news
     ended_jobs: dict[int, int] = field(default_factory=dict)  # with the time
     blob_users: dict[str, int] = field(default_factory=dict)
     job_alarms: "SortedSet[tuple[int, int]]" = field(default_factory=SortedSet)
@@ -178,7 +180,11 @@ class State:
             self.dependants.setdefault(leaf.job, {}).setdefault(leaf.cue, set()).add(job.id)
 
     def unwatch(self, job: Job) -> None:
-        for parent, cue in {(leaf.job, leaf.cue) for leaf in leaves(job.waiting_on)}:
+        self.fan_ins.pop(job.id, None)
+        self.stop_telling(job, {(leaf.job, leaf.cue) for leaf in leaves(job.waiting_on)})
+
+    def stop_telling(self, job: Job, news: Iterable[News]) -> None:
+        for parent, cue in news:
             watched = self.dependants[parent]
             watched[cue].remove(job.id)
             if not watched[cue]:

@@ -4,12 +4,12 @@ from msgspec import structs
 
 from xce.model import conditions
 from xce.model.attempt import Ending, Finding, Reason, Run, Standing, Status, Stop
-from xce.model.conditions import Condition, Known, Timer
+from xce.model.conditions import AllOf, AnyOf, Condition, Known, Timer
 from xce.model.indices import IndexSet
 from xce.model.job import Dropped, Job
 from xce.model.spec import JobSpec, output_paths
 from xce.model.units import format_time
-from xce.state import durations, stints, verdicts
+from xce.state import durations, fan_in, stints, verdicts
 from xce.state.cluster import State
 from xce.state.effects import AttemptEnded, Effects, HoldingsChanged, JobEnded, JobEvent, Steered, StintEnded
 
@@ -237,10 +237,31 @@ def tell_dependants(state: State, out: Effects) -> None:
         news, told = out[told:], len(out)
         events = (effect for effect in news if isinstance(effect, JobEvent) and effect.job in state.dependants)
         cues = {(event.job, cue) for event in events for cue in _cues(state, event)}
-        for number in sorted({number for job, cue in cues for number in state.dependants[job].get(cue, ())}):
+        heard: dict[int, list[fan_in.News]] = {}
+        for job, cue in cues:
+            for number in state.dependants[job].get(cue, ()):
+                heard.setdefault(number, []).append((job, cue))
+        for number in sorted(heard):
             dependant = state.jobs[number]
-            wait_on(state, dependant, dependant.waiting_on, out)
-            settle(state, dependant, out)
+            if not _narrowed(state, dependant, heard[number]):
+                wait_on(state, dependant, dependant.waiting_on, out)
+                settle(state, dependant, out)
+
+
+def _narrowed(state: State, job: Job, heard: list[fan_in.News]) -> bool:
+    """The short way for a dependency of many parts. False if the news does more than strike some of them out."""
+    condition = job.waiting_on
+    if not isinstance(condition, AllOf | AnyOf) or len(condition.parts) < fan_in.FEWEST_PARTS:
+        return False
+    if job.alarm and (job.alarm <= state.now or job.alarm != job.spec.extras.deadline):  # it is due, or a part's timer
+        return False
+    index = state.fan_ins.get(job.id) or state.fan_ins.setdefault(job.id, fan_in.FanIn(condition))
+    over = index.narrow(heard, lambda part: verdicts.left_of(state, part, state.jobs.__getitem__, state.now, job))
+    if over is None:
+        return False
+    job.waiting_on = index.condition
+    state.stop_telling(job, over)
+    return True
 
 
 def _cues(state: State, event: JobEvent) -> list[conditions.Cue]:
@@ -266,7 +287,7 @@ def _end_job(state: State, job: Job, out: Effects) -> None:
         paired = conditions.pairs(job.waiting_on)
         if paired and len(paired) == len(conditions.conjuncts(job.waiting_on)):  # its other elements can be requeued
             over = (structs.replace(each, awaiting=IndexSet(), failed=each.failed | each.awaiting) for each in paired)
-            job.waiting_on = conditions.AllOf(tuple(over))
+            job.waiting_on = AllOf(tuple(over))
         else:
             job.waiting_on = Known(False, "it ended before its dependency was met")
     out.append(JobEnded(job, state.blobs_of(job)))
