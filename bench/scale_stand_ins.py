@@ -135,6 +135,7 @@ def _context(authority, name):
     identity = tls.Identity("worker", name, enrolled_at=now_ms())
     certificate = authority.issue(identity, key.public_key().public_bytes_raw(), timedelta(days=1))
     context = tls.anonymous_context(authority.certificate_pem.decode())
+    context.set_ecdh_curve("X25519")  # a machine that prefers P-384 would take three times as long to set up
     with tempfile.NamedTemporaryFile() as file:
         file.write(tls.private_pem(key) + certificate)
         file.flush()

@@ -60,7 +60,7 @@ class Election:
         if winner is None or winner.lease != lease:
             return None
         self._sure_until, self._problem = began + SURE_FOR, None
-        self._renewals = asyncio.create_task(self._renew(lease, winner.mod_revision))
+        self._renewals = asyncio.create_task(self._keep_renewing(lease, winner.mod_revision))
         return int(winner.mod_revision)
 
     async def _is_dead(self, holder: Any) -> bool:
@@ -77,26 +77,42 @@ class Election:
         writer.transport.abort()
         return False
 
-    async def _renew(self, lease: int, term: int) -> str:
-        """Returns why the term is over."""
-        while True:
-            began = _now()
-            try:
-                async with asyncio.timeout(max(self._sure_until + STEP_DOWN_AFTER - began, 1)):
-                    seconds = await self._client.renew(lease)
-                    # A renewal does not pass through consensus, so a member that is cut off may grant it. This does.
-                    holders = await self._client.range(self._key)
-            except (Unavailable, TimeoutError) as error:
-                self._problem = str(error) or self._problem
-                if _now() > self._sure_until + STEP_DOWN_AFTER:
-                    return self.doubt() or ""
-                await asyncio.sleep(RENEW_EVERY / 4)
-                continue
-            if not seconds or [holder.mod_revision for holder in holders] != [term]:
-                self._sure_until = 0
-                return "Its lease in etcd has run out."
-            self._sure_until, self._problem = began + SURE_FOR, None
-            await asyncio.sleep(began + RENEW_EVERY - _now())
+    async def _keep_renewing(self, lease: int, term: int) -> str:
+        """Returns why the term is over.
+
+        No renewal waits for the last. Each takes a score of the event loop's turns, which under load outlast the lease.
+        """
+        under_way: set[asyncio.Task[bool]] = set()
+        in_doubt = 0.0  # counted in steps, so that a stall of our own is not held against etcd
+        try:
+            while in_doubt < STEP_DOWN_AFTER:
+                under_way.add(asyncio.create_task(self._renew(lease, term)))
+                await asyncio.sleep(RENEW_EVERY)
+                done = {each for each in under_way if each.done()}
+                under_way -= done
+                if not all(await asyncio.gather(*done)):
+                    return "Its lease in etcd has run out."
+                in_doubt = in_doubt + RENEW_EVERY if self.doubt() else 0
+            return self.doubt() or ""
+        finally:
+            for each in under_way:
+                each.cancel()
+
+    async def _renew(self, lease: int, term: int) -> bool:
+        """Returns False if the lease is known to be lost."""
+        began = _now()
+        try:
+            seconds = await self._client.renew(lease)
+            # A renewal does not pass through consensus, so a member that is cut off may grant it. This does.
+            holders = await self._client.range(self._key)
+        except Unavailable as error:
+            self._problem = str(error)
+            return True
+        if not seconds or [holder.mod_revision for holder in holders] != [term]:
+            self._sure_until = 0
+            return False
+        self._sure_until, self._problem = max(self._sure_until, began + SURE_FOR), None
+        return True
 
     def doubt(self) -> str | None:
         if _now() < self._sure_until:
