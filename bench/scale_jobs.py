@@ -26,6 +26,7 @@ from xce.client.connection import Connection
 from xce.controller.primary import SNAPSHOT_AFTER_BYTES
 from xce.net.runtime import TRIM_EVERY
 
+ROLES = ("controller", "scheduler", "api")
 ARRAY_THAT_RUNS = 3000
 FEW_ENDED = 10_000
 REALLY_RUN = 3000  # of the ended jobs, so that there is some log to replay
@@ -83,17 +84,17 @@ def _status_of_api(cluster):
 
 def memory(sizes):
     """Resident memory for each separate pending job. Each has its own name, command, output and request key."""
-    roles, jobs = ("controller", "scheduler", "api"), sizes.jobs + sizes.requested
+    jobs = sizes.jobs + sizes.requested
     with _with_backlog(0, 1) as cluster:
         time.sleep(TRIM_EVERY + 1)
-        empty = {role: resident_bytes(cluster.daemons[role].pid) for role in roles}
+        empty = {role: resident_bytes(cluster.daemons[role].pid) for role in ROLES}
     with _with_backlog(sizes.jobs, sizes.shapes) as cluster:
         parts = map(scale_fill.own_parts, range(sizes.jobs, jobs))
         cluster.queue_all((argv, options | {"resources": {LICENCES[0]: 1}}) for argv, options in parts)
         _settle(cluster, jobs)
         time.sleep(TRIM_EVERY + 1)
         note(f"{sizes.jobs:,} jobs came in a snapshot, and {sizes.requested:,} more by request")
-        for role in roles:
+        for role in ROLES:
             pid = cluster.daemons[role].pid
             now, peak = ((resident_bytes(pid, field) - empty[role]) / jobs for field in ("VmRSS", "VmHWM"))
             yield now <= 1000, f"{role}: {now:.0f} bytes a job, and {peak:.0f} at its peak", "1000"
@@ -110,15 +111,16 @@ def backlog(sizes):
         return ARRAY_THAT_RUNS / _timed(lambda: cluster.finish(cluster.queue(**options)))
 
     with _with_backlog(0, 1) as idle, _with_backlog(sizes.jobs, sizes.shapes) as loaded:
-        pids = [cluster.daemons["scheduler"].pid for cluster in (idle, loaded)]
-        before = [*map(cpu_seconds, pids)]
+        pids = {role: [cluster.daemons[role].pid for cluster in (idle, loaded)] for role in ROLES}
+        before = {pid: cpu_seconds(pid) for both in pids.values() for pid in both}
         turns = [(rate(idle), rate(loaded)) for _ in range(sizes.turns)]
-        costs = [(cpu_seconds(pid) - at_first) / sizes.turns for pid, at_first in zip(pids, before, strict=True)]
+        costs = {pid: (cpu_seconds(pid) - at_first) / sizes.turns for pid, at_first in before.items()}
         _settle(loaded, sizes.jobs)
     none, many = zip(*turns, strict=True)
     note(f"jobs a second on {FREE_SLOTS} slots with none pending: {spread(none, 0)}")
     note(f"with {sizes.jobs:,} in {sizes.shapes:,} shapes and {len(PROJECTS)} projects: {spread(many, 0)}")
-    note("the scheduler's µs a job: " + " and ".join(f"{1e6 * cost / ARRAY_THAT_RUNS:.0f}" for cost in costs))
+    for role, both in pids.items():
+        note(f"{role}, µs a job: " + " and ".join(f"{1e6 * costs[pid] / ARRAY_THAT_RUNS:.0f}" for pid in both))
     shares = [behind / alone for alone, behind in turns]
     yield median(shares) >= 0.8, f"{spread(shares)} of the rate with none", "0.8"
 

@@ -214,8 +214,8 @@ class Controller:
             case effects.Admitted():
                 self.sessions.admit(effect)
             case effects.ConfigChanged():
-                for host in self.sessions.by_host:
-                    self.sessions.send(host, daemons.Configure(self.state.config))
+                for session in self.sessions.by_host.values():
+                    self.sessions.configure(session)
             case effects.HostChanged(host, what):
                 self._outbox.append(Say(f"host {host}: {what}"))
 

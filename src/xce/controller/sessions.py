@@ -1,14 +1,17 @@
 """The connections of workers: who may join, what each is told, and when silence has lasted too long."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import islice
+
+from msgspec import structs
 
 from xce.controller.outbox import Close, Outbox, Peer, Send
 from xce.controller.pipeline import Pipeline
 from xce.controller.rounds import Rounds
 from xce.model.facts import HostJoined, HostLeft, HostLost, HostSilent, RoundEnded
 from xce.model.host import Contact, SessionId
-from xce.model.units import seconds
+from xce.model.units import format_duration, parse_duration, seconds
 from xce.protocol.daemons import Configure, Heartbeat, Join, Joined, Message, Reconciled, Refused
 from xce.state.cluster import State
 from xce.state.effects import Admitted
@@ -17,6 +20,7 @@ from xce.state.lifecycle import gives_up_on
 JOINS_PER_COMMIT = 64
 A_CROWD = 8  # hosts that first join this primary within one tick. More are then likely to be waiting their turn.
 BEATS_TO_SPARE_ONE = 5  # a host that gives up after fewer has each of its heartbeats answered
+BEATS_PER_SECOND = 1000  # from all hosts together. In a larger cluster each reports less often.
 LAST_WORDS = 1.0  # seconds for which a dead worker's messages may still arrive
 
 
@@ -27,6 +31,7 @@ class Session:
     id: SessionId
     admitted: bool = False  # its join is committed and answered
     just_told: bool = False  # anything, in answer to its last heartbeat or since
+    stretch: int = 1  # what it was last told to multiply the heartbeat interval by
     rivals: dict[tuple[str, str], float] = field(default_factory=dict)  # when each other boot and spool first asked
 
 
@@ -64,11 +69,27 @@ class Sessions:
 
     def answer_heartbeat(self, session: Session) -> None:
         """Answers are much of what a host costs. One that has just been told something can wait for the next."""
-        if session.just_told and self._state.config.inactive_heartbeat_count >= BEATS_TO_SPARE_ONE:
+        if session.admitted and session.stretch != self._stretch:
+            self.configure(session)
+        elif session.just_told and self._state.config.inactive_heartbeat_count >= BEATS_TO_SPARE_ONE:
             session.just_told = False
         else:
             self._outbox.append(Send(session.peer, Heartbeat()))
             session.just_told = True
+
+    @property
+    def _stretch(self) -> int:
+        hosts_served = BEATS_PER_SECOND * seconds(self._state.config.heartbeat_interval)
+        return max(math.ceil(len(self._state.hosts) / hosts_served), 1)
+
+    def configure(self, session: Session) -> None:
+        """Tells the worker the configuration, with the heartbeat interval that the cluster's size calls for."""
+        config = self._state.config
+        session.stretch = self._stretch
+        if session.stretch > 1:
+            interval = format_duration(parse_duration(config.heartbeat_interval) * session.stretch)
+            config = structs.replace(config, heartbeat_interval=interval)
+        self.send(session.peer.name, Configure(config))
 
     def join(self, peer: Peer, join: Join) -> None:
         if refusal := self._refusal(peer, join):
@@ -115,7 +136,7 @@ class Sessions:
             return
         session.admitted = True
         self.send(admitted.host, Joined(self._state.generation, self._term, admitted.needs_round))
-        self.send(admitted.host, Configure(self._state.config))
+        self.configure(session)
         if admitted.needs_round:
             self.rounds.start(session.peer, session.id, self.listened, restored=self._restored_since(session.join))
         if not self._restored_since(session.join):
@@ -150,7 +171,7 @@ class Sessions:
 
     def _scan_for_silence(self) -> None:
         state = self._state
-        limit, lost_after = state.config.silence_limit, seconds(state.config.lost_after)
+        limit, lost_after = state.config.silence_limit * self._stretch, seconds(state.config.lost_after)
         for name, host in state.hosts.items():
             silence = self.listened - self._heard.get(name, 0)
             if silence < limit:
