@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from msgspec import Struct, structs
 
@@ -82,7 +81,7 @@ def explain(scheduler: Scheduler, job: Job, now: int) -> Explanation:
     with scheduler.begin_round(now) as survey:
         scheduler.pending.changed |= scheduler.pending.refiled  # the next real round must still explain them
         planner, filed = scheduler.planner, scheduler.pending.demands.get(job.id, ())
-        asked = replace(scheduler.pending.demands_of(job)[0], count=1)
+        asked = structs.replace(scheduler.pending.demands_of(job)[0], count=1)
         spec, terms = asked.spec, planner.rules.terms(asked.spec)
         own = list(scheduler.pending.own_obstacles(job))
         for demand in filed:

@@ -2,7 +2,8 @@
 
 from collections.abc import Container
 from copy import deepcopy
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from xce.model.resources import Amounts
 from xce.model.spec import JobSpec

@@ -1,7 +1,8 @@
 """Who holds what, indexed for the policies."""
 
 from bisect import bisect_left, insort
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from xce.model.accounts import cost
 from xce.model.attempt import Attempt, Preemption
@@ -14,8 +15,7 @@ from xce.scheduler.policies.placement import FreeSlots
 from xce.scheduler.terms import Rules
 
 
-@dataclass(slots=True)
-class Holder:
+class Holder(Struct, gc=False):
     """An attempt that holds resources. To change one, set another in its place."""
 
     attempt: Attempt

@@ -7,11 +7,11 @@ so a round costs what it places, not what is queued.
 import heapq
 from bisect import bisect_left, insort
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
 from itertools import chain
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
+from xce.model.limits import AMOUNT
 from xce.model.resources import SLOTS
 from xce.model.spec import JobSpec
 from xce.scheduler.line import SHAPES_WATCHED, Line, Row
@@ -33,8 +33,7 @@ def place_of(demand: "Demand") -> Place:
     return -spec.priority, beside, (steps << 128) + (demand.job << 64) + demand.memory
 
 
-@dataclass(slots=True, eq=False)
-class Demand:
+class Demand(Struct, eq=False):
     """Elements of one job that ask for the same, and may all start."""
 
     job: int
@@ -45,8 +44,7 @@ class Demand:
     shape: "Shape | None" = None  # while it is in the picker
 
 
-@dataclass(slots=True, eq=False)
-class Shape:
+class Shape(Struct, eq=False):
     key: bytes
     spec: JobSpec
     slots: int
@@ -54,7 +52,7 @@ class Shape:
     line: Line
     only_needs_room: bool  # it is under no limit, preempts nobody, and has no alternatives
     row: Row  # the one of its line that it is in
-    waiting: list[tuple[int, int, int, int, Demand]] = field(default_factory=list)  # a heap; see `Picker.withdraw`
+    waiting: list[tuple[int, int, int, int, Demand]] = []  # a heap; see `Picker.withdraw`
     size: int = 0
     too_wide: int = 0  # for how many turns it has been
 
@@ -76,9 +74,7 @@ class Picker:
         self.tiers: dict[int, dict[fair_share.Path, Line]] = {priority: {} for priority in priorities}
         self._offers = 0
         self._widths: dict[int, int] = {}  # how many shapes need each number of slots
-
-    def narrowest(self) -> int:
-        return min(self._widths)
+        self.narrowest = AMOUNT  # the least of those numbers
 
     def offer(self, demand: Demand, *, alone: bool = False) -> None:
         """With `alone`, it gets a turn of its own even if an earlier job of its shape is blocked."""
@@ -93,6 +89,8 @@ class Picker:
             plain = not (terms.caps or terms.queue.preempts or (spec.placing and spec.placing.alternatives))
             shape = self.shapes[key] = Shape(key, spec, spec.needs.get(SLOTS, 0), terms, line, plain, line.awake)
             self._widths[shape.slots] = self._widths.get(shape.slots, 0) + 1
+            if shape.slots < self.narrowest:
+                self.narrowest = shape.slots
         self._offers += 1
         urgency, age, tie = place_of(demand)
         entry = urgency, age, tie, self._offers, demand
@@ -120,6 +118,8 @@ class Picker:
             del self.shapes[shape.key]
             if others := self._widths.pop(shape.slots) - 1:
                 self._widths[shape.slots] = others
+            elif shape.slots == self.narrowest:
+                self.narrowest = min(self._widths) if self._widths else AMOUNT
             line = shape.line
             if shape.row is not line.awake:
                 line.tidy()
@@ -142,7 +142,7 @@ class Picker:
             elif lines and standings:
                 each = {path: (line.head(), line.walk(blocked, watch)) for path, line in lines.items()}
                 walks.append(fair_share.interleave(each, blocked, standings))
-        return chain(*walks)
+        return walks[0] if len(walks) == 1 else chain(*walks)
 
     def first_shapes(self) -> list[Shape]:
         """Fair share aside."""

@@ -57,7 +57,7 @@ class Planner:
         if self._changed_hosts or self._hosts_have_windows:
             self.open_at(now)
         most = self.occupancy.free.most if self.lowest_preempting is None else AMOUNT
-        return self.picker.narrowest() <= most
+        return self.picker.narrowest <= most
 
     def next_change(self, now: int) -> int | None:
         """When the clock alone next changes what may run."""

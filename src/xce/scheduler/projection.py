@@ -2,7 +2,9 @@
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from xce.model import accounts
 from xce.model.attempt import Attempt, Waning
@@ -14,8 +16,7 @@ from xce.scheduler.policies import run_windows
 from xce.scheduler.round import Evict, Round, Start
 
 
-@dataclass(slots=True, eq=False)
-class Life:
+class Life(Struct, eq=False):
     """One attempt."""
 
     demand: Demand | None  # None if it was running when the projection began

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import Self
+
+from msgspec import Struct, structs
 
 from xce.model.attempt import Attempt, Preemption
 from xce.model.limits import AMOUNT
@@ -36,17 +38,17 @@ PLACES_KEPT = 1000  # for jobs that wait for their victims to go
 CROWD = 100  # shapes. Among fewer, passing one that is too wide costs less than its sleep would.
 
 
-class Start(NamedTuple):
+class Start(Struct, frozen=True):
     demand: Demand
     allocation: Allocation
 
 
-class Evict(NamedTuple):
+class Evict(Struct, frozen=True):
     holder: Holder
     preemption: Preemption
 
 
-class Wake(NamedTuple):
+class Wake(Struct, frozen=True):
     holder: Holder
 
 
@@ -136,16 +138,19 @@ class Round:
                     return
             elif not most_free and (lowest is None or shape.terms.queue.priority < lowest):
                 return
-            too_wide = shape.slots > most_free or (
-                shape.slots > self._widest and (shape.spec.time_limit or AMOUNT) > self._promised_in
-            )
-            if too_wide and shape.only_needs_room and shape.spec.queue in firsts:
-                blocked[shape] = len(firsts)
-                if crowded:
-                    shape.too_wide += 1
-                    if shape.too_wide >= TOO_WIDE_TURNS:
-                        self._let_sleep(shape)
-                continue
+            if shape.only_needs_room and shape.spec.queue in firsts:
+                too_wide = shape.slots > most_free
+                if not too_wide:
+                    if len(self._promises) < len(firsts):
+                        self.promises()
+                    too_wide = shape.slots > self._widest and (shape.spec.time_limit or AMOUNT) > self._promised_in
+                if too_wide:
+                    blocked[shape] = len(firsts)
+                    if crowded:
+                        shape.too_wide += 1
+                        if shape.too_wide >= TOO_WIDE_TURNS:
+                            self._let_sleep(shape)
+                    continue
             demand, terms = shape.first, shape.terms
             spec = demand.spec
             if choice := spec.placing and self._choose(spec, terms, demand.shuns):
@@ -164,7 +169,7 @@ class Round:
                     continue
                 blocked[shape] = len(firsts)
                 if spec.queue not in firsts and (hosts := self.allocator.prospects(spec, terms)):
-                    firsts[spec.queue] = replace(demand, spec=spec) if choice else demand, terms, hosts
+                    firsts[spec.queue] = structs.replace(demand, spec=spec) if choice else demand, terms, hosts
                     self._set_aside.append((demand.job, self._counted(spec, terms) if terms.caps else {}))
                     if planner.config.policy == "fcfs" and until is None:
                         return

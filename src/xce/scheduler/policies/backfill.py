@@ -6,8 +6,9 @@ with a limit may pass, and others may take nothing that the promised job lacks.
 
 import heapq
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import chain, islice
+
+from msgspec import Struct
 
 from xce.model.attempt import Attempt
 from xce.model.resources import SLOTS, Allocation, Amounts, charge
@@ -19,8 +20,7 @@ from xce.scheduler.open_hosts import COMPARED, Hosts
 from xce.scheduler.policies.placement import need_on
 
 
-@dataclass(slots=True)
-class Promise:
+class Promise(Struct, gc=False):
     job: int
     at: int | None
     room: dict[str, Amounts]  # on each promised host then: of what the job needs, how much more will be free
@@ -81,7 +81,7 @@ def promise(
         )
     for ends, _, _, attempt in ending:
         if ends > at:
-            if fitting and _suffice(fitting, wanted, shared_room):
+            if len(fitting) >= wanted and not (shared_room and min(shared_room.values()) < 0):
                 break
             at = ends
         freed = charges[attempt]
@@ -105,16 +105,10 @@ def promise(
         return Promise(
             job, None, _nearest(job, spec, hosts, fitting, rooms, books), shared_room, spec.needs, spec.shared
         )
-    chosen = {}
-    for host in sorted(fitting)[:wanted]:
-        chosen[host] = rooms[host]
-    return Promise(
-        job, at if _suffice(fitting, wanted, shared_room) else None, chosen, shared_room, spec.needs, spec.shared
-    )
-
-
-def _suffice(fitting: set[str], wanted: int, shared_room: Amounts) -> bool:
-    return len(fitting) >= wanted and (not shared_room or min(shared_room.values()) >= 0)
+    if len(rooms) > wanted:
+        rooms = {host: rooms[host] for host in sorted(fitting)[:wanted]}
+    lacks_shared = shared_room and min(shared_room.values()) < 0
+    return Promise(job, None if lacks_shared else at, rooms, shared_room, spec.needs, spec.shared)
 
 
 def _nearest(

@@ -5,7 +5,8 @@ import heapq
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import cast
 
 from msgspec import Struct
@@ -22,11 +23,10 @@ _WEEK_AND_A_DAY = 8 * 86_400_000  # every run window opens within this
 _PROGRESS_EVERY = 1000
 
 
-@dataclass(slots=True, eq=False)
-class Course(Demand):
+class Course(Demand, kw_only=True):
     """How one task fares."""
 
-    task: Task = field(kw_only=True)
+    task: Task
     place: int = 0  # in the workload
     run: int = 0  # of its next attempt
     reruns: int = 0  # those that it has begun
@@ -72,7 +72,7 @@ class _Simulation:
         config = scenario.config
         self._scenario, self._admission = scenario, Admission(workload, config)
         self._planner = Planner(config, scenario.hosts, {}, workload.site.unix_groups)
-        self._projection = Projection(self._planner, config.shared_resources, lambda each: cast(Course, each).run)
+        self._projection = Projection(self._planner, config.shared_resources, attrgetter("run"))
         self._courses: list[Course] = []
         for place, task in enumerate(workload.tasks):
             course = Course(task.job, task.spec, task=task, place=place)
