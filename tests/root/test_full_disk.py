@@ -125,6 +125,4 @@ def test_a_full_spool_keeps_outcomes_closes_its_host_and_mends_when_freed(cluste
     cluster.await_host("w1", ["CLOSED"])
     assert "cannot write the spool: No space left on device" in cluster.host("w1")["detail"]
     disk.free()
-    until(lambda: "can be written again" in cluster.logs(), "the spool to mend")
-    cluster.xce("host", "open", "w1")
     cluster.xce("wait", refused)

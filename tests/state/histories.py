@@ -25,6 +25,7 @@ WEIGHTS = {
     "dispatch": 36, "undelivered": 1, "reported": 28, "joined": 8, "round_ended": 6, "host_fact": 9, "elected": 1,
     "restored": 1, "purged": 4, "echo": 5, "membership": 2, "restore_released": 3, "upgraded": 1,
     "probed": 3, "busy": 2, "resources_probed": 2, "preempt": 8, "resume": 10, "scheduler_changed": 1, "elapsed": 6,
+    "disk_fault": 1,
 }  # fmt: skip
 
 
@@ -262,6 +263,9 @@ class Author:
 
     def busy(self):
         return facts.HostBusy(name := self.host(), self.session(name), self.pick(None, None, None, "no memory"))
+
+    def disk_fault(self):
+        return facts.HostDiskFault(name := self.host(), self.session(name), self.pick(None, None, None, "is full"))
 
     def resources_probed(self):
         use = OutsideUse(3, self.pick(0, 0, 2), problem=self.pick(None, None, None, "the probe failed"))

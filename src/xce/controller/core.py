@@ -22,6 +22,7 @@ from xce.model.facts import (
     Entry,
     HostBusy,
     HostControlled,
+    HostDiskFault,
     HostProbed,
     Invited,
     Modified,
@@ -137,6 +138,9 @@ class Controller:
                 self.feed.measured(peer.name, message.usage)
                 if (host := self.state.hosts.get(peer.name)) and host.busy != message.busy:
                     self.pipeline.propose(HostBusy(host.name, session.id, message.busy), once=("busy", host.name))
+                if host and host.disk_fault != message.disk_fault:
+                    fact = HostDiskFault(host.name, session.id, message.disk_fault)
+                    self.pipeline.propose(fact, once=("disk", host.name, session.id))
                 self.sessions.answer_heartbeat(session)
 
     def _probed(self, peer: Peer, result: daemons.Probed) -> None:

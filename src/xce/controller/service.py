@@ -33,6 +33,7 @@ from xce.model.units import format_time, now_ms, parse_duration
 from xce.net.link import Link
 from xce.protocol import requests
 from xce.state import licences, restoration, tokens, verdicts, views
+from xce.state.hosts import disk_faults
 from xce.state.jobs import Order, by_name, by_turn
 from xce.store.history import STORY_PAGE
 
@@ -232,7 +233,7 @@ class Service:
             faults.append("No scheduler is connected, so no job starts.")
         if self._state.awaited_hosts:
             faults.append(restoration.describe_wait(self._state))
-        return [*faults, *licences.faults(self._state)]
+        return [*faults, *disk_faults(self._state), *licences.faults(self._state)]
 
 
 @contextmanager

@@ -250,6 +250,10 @@ class HostBusy(HostFact, frozen=True):
     reason: str | None  # None if it no longer is
 
 
+class HostDiskFault(HostFact, frozen=True):
+    problem: str | None  # None once it has mended
+
+
 class ResourcesProbed(_Fact, frozen=True):
     """The primary's new estimates, for those shared resources whose estimate has changed."""
 
@@ -287,6 +291,7 @@ Fact = (
     | HostLost
     | HostProbed
     | HostBusy
+    | HostDiskFault
     | ResourcesProbed
 )
 

@@ -53,6 +53,7 @@ class Host(Struct, array_like=True, gc=False):
     variables: dict[str, str] = {}  # from its probe
     found: HostInfo | None = None  # what its worker said, where the configuration makes `info` differ
     busy: str | None = None  # the reason
+    disk_fault: str | None = None  # why its worker's folder cannot be written. That closes it until it can.
 
     @property
     def connected(self) -> bool:
@@ -60,12 +61,13 @@ class Host(Struct, array_like=True, gc=False):
 
     @property
     def takes_jobs(self) -> bool:
-        return self.contact is Contact.READY and (self.closed, self.unhealthy, self.locked, self.busy) == (None,) * 4
+        objections = self.closed, self.unhealthy, self.disk_fault, self.locked, self.busy
+        return self.contact is Contact.READY and objections == (None,) * 5
 
     @property
     def flags(self) -> list[str]:
         flags = [] if self.contact is Contact.READY else [self.contact.value]
-        closed = self.closed is not None or self.unhealthy is not None
+        closed = (self.closed, self.unhealthy, self.disk_fault) != (None,) * 3
         return (
             flags + ["CLOSED"] * closed + ["LOCKEDU"] * (self.locked is not None) + ["BUSY"] * (self.busy is not None)
         )

@@ -48,6 +48,7 @@ class Heartbeat(Message, frozen=True):
     fault: str | None = None  # a scheduler's, for `xce status`
     busy: Text | None = None  # why a worker's host is BUSY
     round_times: Timings | None = None  # a scheduler's
+    disk_fault: Text | None = None  # why a worker's folder cannot be written
 
 
 class Seek(Message, frozen=True):

@@ -35,5 +35,11 @@ class Tell(Message, frozen=True):
     findings: tuple[Finding, ...]
 
 
+class DiskFault(Message, frozen=True):
+    """It comes before word of any launch that failed for it, and again with None."""
+
+    problem: str | None
+
+
 ToKeeper = Configure | Launch | Steer | Signal | Acknowledge | Reconciled | Ask | Retire
-FromKeeper = Hello | Update | Tell | Heartbeat
+FromKeeper = Hello | Update | Tell | Heartbeat | DiskFault

@@ -95,5 +95,6 @@ _EVENTS: dict[type, Callable[[State, Any, Effects], None]] = {
     facts.HostLost: hosts.lost,
     facts.HostProbed: hosts.probed,
     facts.HostBusy: hosts.busy,
+    facts.HostDiskFault: hosts.disk_fault,
     facts.ResourcesProbed: licences.probed,
 }

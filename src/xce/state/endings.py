@@ -33,7 +33,7 @@ def _finished(state: State, job: Job, run: Run, finding: Finding, source: str, o
 
 
 def blame(host: Host, job: Job, finding: Finding, out: Effects) -> None:
-    host.faults += 1
+    host.faults += host.disk_fault is None  # that closes it already, and only for as long as it lasts
     if host.faults >= FAULTS_THAT_CLOSE_A_HOST and host.closed is None:
         host.closed = f"{host.faults} launches in a row failed: {finding.detail}"
         out.append(HostChanged(host.name, f"closed: {host.closed}"))

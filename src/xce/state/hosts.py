@@ -7,6 +7,7 @@ from xce.model.facts import (
     Elected,
     HostBusy,
     HostControlled,
+    HostDiskFault,
     HostFact,
     HostJoined,
     HostLeft,
@@ -109,6 +110,19 @@ def busy(state: State, fact: HostBusy, out: Effects) -> None:
     if (host := _host_of(state, fact)) and host.busy != fact.reason:
         host.busy = fact.reason
         out.append(HostChanged(host.name, f"busy: {fact.reason}" if fact.reason else "no longer busy"))
+
+
+def disk_fault(state: State, fact: HostDiskFault, out: Effects) -> None:
+    if (host := _host_of(state, fact)) and host.disk_fault != fact.problem:
+        host.disk_fault = fact.problem
+        out.append(HostChanged(host.name, f"closed: {fact.problem}" if fact.problem else "its disk works again"))
+
+
+def disk_faults(state: State) -> list[str]:
+    """One line at most, since a disk that hosts share fails them all."""
+    ailing = [host for host in state.hosts.values() if host.disk_fault and host.connected]
+    others = f" `xce hosts` shows {len(ailing) - 1:,} more." if ailing[1:] else ""
+    return [f"Host {host.name} takes no jobs while it {host.disk_fault}.{others}" for host in ailing[:1]]
 
 
 def set_health(host: Host, variables: dict[str, str], problem: str | None, out: Effects) -> None:

@@ -219,7 +219,8 @@ def hosts(state: State, now: int, names: Sequence[str] | None = None) -> list[Ro
     for host in filter(None, map(state.hosts.get, sorted(state.hosts) if names is None else names)):
         name = host.name
         capacity, used = host.info.capacity, state.host_used[name]
-        reasons = ("closed", host.closed), ("closed", host.unhealthy), ("locked", host.locked), ("busy", host.busy)
+        reasons = [("closed", why) for why in (host.closed, host.unhealthy, host.disk_fault)]
+        reasons += ("locked", host.locked), ("busy", host.busy)
         notes = [f"{what} ({why})" for what, why in reasons if why]
         if leftover := sum(run.standing is not Standing.CURRENT for run in state.host_runs[name].values()):
             notes.append(f"still charged for {leftover} attempts that their jobs have left behind")

@@ -55,6 +55,7 @@ class Worker:
         self._newest_primary = (0, 0)
         self._usage: tuple[Usage, ...] = ()
         self._probed: daemons.Probed | None = None
+        self._disk_fault: str | None = None
         self._load: Load | None = None
         self._gauge = Gauge(settings_of(self.config, name))
         self._outbox: list[Action] = []
@@ -115,7 +116,8 @@ class Worker:
 
     def _beat(self, now: float) -> None:
         self._last_beat = now
-        self._outbox.append(ToPrimary(Heartbeat(self._usage if self._reporting else (), busy=self._gauge.reason)))
+        usage = self._usage if self._reporting else ()
+        self._outbox.append(ToPrimary(Heartbeat(usage, busy=self._gauge.reason, disk_fault=self._disk_fault)))
 
     def measured(self, load: Load) -> None:
         self._load = load
@@ -193,12 +195,16 @@ class Worker:
                     self._outbox += (ToPrimary(daemons.Update(findings)) for _, findings in pages(message.findings))
             case daemons.Heartbeat():
                 self._usage = message.usage
+            case keeper.DiskFault(problem):
+                self._disk_fault = problem
+                if self._connected:
+                    self._beat(self._last_beat)
             case keeper.Tell(token, findings) if self._query is not None and self._query[0] == token:
                 for position, page in pages(findings):
                     self._outbox.append(ToPrimary(daemons.ReportPage(token, position, len(findings), page)))
                 self._query, self._reporting = None, True
             case keeper.Hello():
-                self.hello, self._generation = message, message.generation
+                self.hello, self._generation, self._disk_fault = message, message.generation, None
                 self.running, self._unacknowledged = set(message.running), set(message.unacknowledged)
 
     def _note(self, findings: Iterable[Finding]) -> None:

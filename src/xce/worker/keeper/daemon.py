@@ -19,7 +19,7 @@ from xce.model.units import now_ms, seconds
 from xce.net import inherited, logs
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
-from xce.protocol.keeper import FromKeeper, Retire, ToKeeper
+from xce.protocol.keeper import DiskFault, FromKeeper, Retire, ToKeeper
 from xce.worker.keeper import procs
 from xce.worker.keeper.actions import Freeze, Kill, SiteAction, Spawn, ToWorker, Write
 from xce.worker.keeper.core import Keeper
@@ -65,6 +65,7 @@ class KeeperDaemon:
         self._next_tick = self._next_sample = self._next_chores = 0.0
         self._awaiting_acknowledgement: set[Attempt] = set()
         self._gather_until: float | None = None
+        self._disk_fault: str | None = None
 
     def run(self) -> None:
         self._jobs.inherit()
@@ -128,9 +129,21 @@ class KeeperDaemon:
                 self._spool.sync()
             self._awaiting_acknowledgement = unacknowledged
             self._spool.maintain(self._core.ledger, seconds(self._core.config.worker_resync_window))
+            if self._spool.fault or self._disk_fault:
+                self._check_disk()
+
+    def _check_disk(self) -> None:
+        trouble = self._spool.trouble()
+        problem = trouble and f"cannot write the spool: {trouble}"
+        if problem != self._disk_fault:
+            self._disk_fault = problem
+            self._tell(DiskFault(problem))
 
     def _carry_out(self) -> None:
         while actions := self._core.drain(with_news=not self._is_gathering()):
+            if self._jobs.blames_host:  # before that news, or a full disk would close the host for good
+                self._jobs.blames_host = False
+                self._check_disk()
             launches: list[Launch] = []
             signals: list[Kill | Freeze] = []
             site_actions: list[SiteAction] = []
@@ -172,6 +185,8 @@ class KeeperDaemon:
         self._tell(
             structs.replace(self._core.hello(os.getpid()), build=version.BUILD, containment=self._jobs.containment)
         )
+        if self._disk_fault:
+            self._tell(DiskFault(self._disk_fault))
 
     def _drop_worker(self) -> None:
         if self._worker is not None:

@@ -37,6 +37,7 @@ _DEATH_WITHIN = 10  # a process that hangs in the kernel must not keep the host 
 class Jobs:
     def __init__(self, core: Keeper, folder: Folder, host: str, selector: selectors.BaseSelector) -> None:
         self.families: dict[Attempt, Family] = {}
+        self.blames_host = False  # for a launch, since this was last cleared
         self._core, self._folder, self._host, self._selector = core, folder, host, selector
         self._pool = Pool(folder, host)
         self._strays = Strays(folder)
@@ -126,6 +127,7 @@ class Jobs:
 
     def _end(self, attempt: Attempt, end: Exit) -> None:
         self._core.ended(attempt, end)
+        self.blames_host |= end.host_fault
         if family := self.families.pop(attempt, None):
             self._finished.append(family)
             if family.handle is not None:

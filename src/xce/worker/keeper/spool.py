@@ -5,6 +5,7 @@ Its id vouches that "not in the spool" means "never started". So whenever a reco
 
 import logging
 import os
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 BLOCK = envelope.Format(b"XCESPOOL", 1, "a block of XCE's spool")
 SEGMENT_BYTES = 8 * MIB
+_TRIAL_BYTES = MIB
 _decode_records = msgspec.msgpack.Decoder(list[Record]).decode
 
 
@@ -129,6 +131,16 @@ class Spool:
             None,
             True,
         )
+
+    def trouble(self) -> str | None:
+        """Why launches cannot count on its disk. A small write may succeed on a full one, so it tries a large one."""
+        if self.fault is None:
+            try:
+                with tempfile.TemporaryFile(dir=self._folder) as file:
+                    file.write(os.urandom(_TRIAL_BYTES))
+            except OSError as error:
+                return error.strerror
+        return self.fault
 
     def _failed(self, error: OSError) -> None:
         if self.fault is None:
