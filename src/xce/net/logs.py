@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from xce.model.text import printable
 
 FORMATS = ("text", "json")
-FORMAT_VARIABLE = "XCE_LOG_FORMAT"  # so that a worker's keeper follows it
+FORMAT_VARIABLE = "XCE_INTERNAL_LOG_FORMAT"  # so that a worker's keeper follows it
 
 
 class _TextFormatter(logging.Formatter):
