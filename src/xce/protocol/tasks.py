@@ -140,7 +140,8 @@ def decode(body: bytes | bytearray) -> Spoken:
     line, _, data = bytes(body).partition(b"\n")
     try:
         name, *fields = json.loads(os.fsdecode(line))
-        message: Spoken = _KINDS[name](*fields, *([data] if name in ("Input", "Output") else ()))
+        kind, last = _KINDS[name], [data] if name in ("Input", "Output") else []
+        message: Spoken = kind(*fields[: len(kind._fields) - len(last)], *last)  # a newer build may send more
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise ProtocolError(f"a message cannot be read: {error!r}") from None
     return message
