@@ -77,8 +77,8 @@ class Home:
         if not self.exists():
             raise XceError(f"There is no cluster in {self.path}. Start one with `xce up`, or set XCE_HOME.")
         saved = read_json(self.cluster_file)
-        if saved.get("format") != FORMAT:
-            raise Damaged(f"{self.cluster_file} is not in format {FORMAT}, the one this XCE reads. Upgrade XCE.")
+        if (found := saved.get("format")) != FORMAT:
+            raise Damaged(f"{self.cluster_file} has format {found}, but this XCE reads up to {FORMAT}. Upgrade XCE.")
         return Cluster(saved["id"], saved["personal"], saved["controllers"])
 
     def save_cluster(self, cluster: Cluster) -> None:

@@ -15,6 +15,7 @@ from xce.cli.terminal import count, print_line
 from xce.client.connection import Connection
 from xce.home import Cluster, Home, write_durably
 from xce.model import config_file
+from xce.model.envelope import TooNew
 from xce.model.errors import BadInput, XceError
 from xce.model.units import format_time
 from xce.net import tls
@@ -69,7 +70,12 @@ def _restore_file(arguments: argparse.Namespace) -> None:
             store_options.require_reachable(store)
         _prepare(draft, unpacked, state, store)
         last_job = max(map(last_job_in, histories), default=0)
-        asyncio.run(_start_log(draft, store, state, manifest, last_job, force=arguments.force))
+        try:
+            asyncio.run(_start_log(draft, store, state, manifest, last_job, force=arguments.force))
+        except TooNew as error:
+            raise TooNew(
+                str(error).replace(os.path.join(draft.state, FIRST), f"The history in {arguments.file}")
+            ) from None
         aside = _install(home, draft, cluster)
 
     active = count(len(state.jobs) - len(state.ended_jobs), "active job")

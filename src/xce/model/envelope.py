@@ -31,9 +31,13 @@ class Format(NamedTuple):
         return body
 
     def check_version(self, version: int, source: str) -> None:
-        if version > self.version:
-            raise TooNew(f"{source} has format {version}, but this XCE reads up to {self.version}. Upgrade XCE.")
+        require_format(version, self.version, source)
 
 
 class TooNew(Damaged):
     """Written by a later version. It must be left as it is."""
+
+
+def require_format(found: int, newest: int, source: str) -> None:
+    if found > newest:
+        raise TooNew(f"{source} has format {found}, but this XCE reads up to {newest}. Upgrade XCE.")

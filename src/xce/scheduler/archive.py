@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from xce.model.envelope import TooNew
 from xce.model.errors import Damaged, XceError
 from xce.model.units import format_size
 from xce.scheduler import recording
@@ -90,6 +91,8 @@ class Archive:
                 recording.read_header(file, str(path))
                 for _ in recording.read_frames(file, str(path)):
                     frames += 1
+        except TooNew:
+            raise  # or it would be deleted in its turn
         except Damaged:
             # Its rounds cannot be counted, but it has more bytes than rounds. It stays as it is.
             return first_round + self._sizes[first_round]

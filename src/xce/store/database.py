@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from xce.home import sync_name
-from xce.model.envelope import TooNew
+from xce.model.envelope import require_format
 from xce.model.errors import Damaged
 from xce.model.limits import MIB
 from xce.store.log import RESTORE, Unavailable
@@ -42,8 +42,7 @@ class Database:
         db = sqlite3.connect(self.path, isolation_level=None, timeout=10)
         try:
             (found,) = db.execute("PRAGMA user_version").fetchone()
-            if found > self._version:
-                raise TooNew(f"{self.path} has format {found}, but this XCE reads up to {self._version}. Upgrade XCE.")
+            require_format(found, self._version, self.path)
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA synchronous = FULL")
             db.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")

@@ -17,7 +17,7 @@ from msgspec import msgpack
 
 from xce.model import limits
 from xce.model.attempt import Ending
-from xce.model.envelope import TooNew
+from xce.model.envelope import require_format
 from xce.model.job import Job, JobState
 from xce.model.spec import Blobs
 from xce.protocol.requests import Select
@@ -269,8 +269,7 @@ class History:
         def overwrite(db: sqlite3.Connection) -> None:
             with closing(sqlite3.connect(path)) as source:
                 (found,) = source.execute("PRAGMA user_version").fetchone()
-                if found > FORMAT:
-                    raise TooNew(f"That history has format {found}, but this XCE reads up to {FORMAT}. Upgrade XCE.")
+                require_format(found, FORMAT, "That history")
                 source.backup(db)
 
         await self._run(overwrite)

@@ -8,9 +8,16 @@ from importlib.util import find_spec
 import msgspec
 
 from xce.home import Home, read_json, write_durably
+from xce.model.envelope import require_format
 from xce.model.errors import Damaged, XceError
 from xce.store.log import Log
 from xce.store.sqlite_log import SqliteLog
+
+FORMAT = 1  # of the file, and of the keys in etcd
+
+
+class _Versioned(msgspec.Struct):
+    format: int = 1
 
 
 class EtcdSettings(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -27,7 +34,9 @@ class EtcdSettings(msgspec.Struct, frozen=True, omit_defaults=True):
 def load(home: Home) -> EtcdSettings | None:
     """None means SQLite."""
     try:
-        return msgspec.convert(read_json(home.store_settings), EtcdSettings)
+        saved = read_json(home.store_settings)
+        require_format(msgspec.convert(saved, _Versioned).format, FORMAT, home.store_settings)
+        return msgspec.convert(saved, EtcdSettings)
     except FileNotFoundError:
         return None
     except msgspec.ValidationError as error:
@@ -35,7 +44,7 @@ def load(home: Home) -> EtcdSettings | None:
 
 
 def save(path: str, settings: EtcdSettings) -> None:
-    write_durably(path, json.dumps(msgspec.to_builtins(settings), indent=2).encode())
+    write_durably(path, json.dumps({"format": FORMAT, **msgspec.to_builtins(settings)}, indent=2).encode())
 
 
 def require_etcd_extra() -> None:

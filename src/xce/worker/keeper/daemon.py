@@ -25,9 +25,11 @@ from xce.worker.keeper.actions import Freeze, Kill, SiteAction, Spawn, ToWorker,
 from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.folder import ALREADY_KEPT, Folder
 from xce.worker.keeper.jobs import Jobs
+from xce.worker.keeper.notes import read_note
 from xce.worker.keeper.observations import Now
 from xce.worker.keeper.prologs import Prologs
 from xce.worker.keeper.spool import Spool
+from xce.worker.keeper.strays import Strays
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +50,17 @@ def _now() -> Now:
             return Now(wall, after)
 
 
+def _refuse_what_is_too_new(folder: Folder) -> None:
+    """Before the spool is recovered, which rewrites it."""
+    for name in os.listdir(folder.notes):
+        read_note(os.path.join(folder.notes, name))
+    Strays(folder).read()
+
+
 class KeeperDaemon:
     def __init__(self, folder: Folder, host: str) -> None:
         self._folder = folder
+        _refuse_what_is_too_new(folder)
         self._spool = Spool(folder.spool)
         ledger = self._spool.recover()
         self._core = Keeper(procs.boot_id(), self._spool.id, ledger, self._spool.archive)

@@ -55,6 +55,8 @@ def read_note(path: str) -> Note | None:
             if not data:
                 return None
             return msgpack.decode(NOTE.unwrap(data[4 : 4 + int.from_bytes(data[:4], "big")], path), type=Note)
+        except envelope.TooNew:
+            raise
         except (Damaged, FileNotFoundError) as error:
             if not tries_left:
                 log.warning("%s", error)

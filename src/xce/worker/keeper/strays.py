@@ -34,6 +34,8 @@ class Strays:
             self._kept = msgpack.decode(STRAYS.unwrap(self._path.read_bytes(), str(self._path)), type=ByAttempt)
         except FileNotFoundError:
             self._kept = {}
+        except envelope.TooNew:
+            raise
         except Damaged as error:
             log.warning("%s", error)
         return self._kept
