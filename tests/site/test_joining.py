@@ -129,7 +129,7 @@ def test_bad_frames_and_silence_on_a_local_socket_are_refused_and_hold_up_nobody
             assert b"cannot take this request" in send(home, frame(b"\xff{")).recv(1 << 16)
             as_somebody = frame(b'{"op": "Status", "user": "somebody"}')
             assert b"unknown field `user`" in send(home, as_somebody).recv(1 << 16)
-            assert send(home, b"\x7f\xff\xff\xff").recv(1) == b""
+            assert b"over the limit" in send(home, b"\x7f\xff\xff\xff").recv(1 << 16)
             await_log(daemon, f"refused a command of user {os.geteuid()}: a frame of 2147483647 bytes")
             cluster.xce("jobs", env={"XCE_HOME": home})
         assert {connection.recv(1) for connection in silent} == {b""}

@@ -29,6 +29,7 @@ from xce.net import gateway, listen, ports, tls, vitals
 from xce.net.dial import Dialer
 from xce.net.link import Link
 from xce.net.runtime import race
+from xce.net.shares import Connections
 from xce.protocol.daemons import (
     Controllers,
     Examine,
@@ -63,7 +64,7 @@ class ControllerDaemon:
         self._log = settings.open_log(settings.load(home), home.cluster().id, home.state)
         shared = os.path.join(home.state, history_files.FIRST)
         self._history = History(history_files.claim(home.state) if self._log.replicated else shared)
-        self._lobby = Lobby()
+        self._lobby, self._commands = Lobby(), Connections(limits.CONNECTIONS)
         self._standby = Standby(self._log, self._history, self._fill_gap, self._stand_by)
         self._serving: Reception | None = None
         self._served: set[asyncio.Task[Any]] = set()  # the conversations that end with the term
@@ -116,7 +117,8 @@ class ControllerDaemon:
             await primary.leading.wait()
             membership = Membership(self._home, primary, self._authority)
             examiner = Examiner(self._home, primary, membership, self._dialer)
-            self._serving = Reception(primary, Service(self._home, primary, address, membership, examiner), membership)
+            service = Service(self._home, primary, address, membership, examiner)
+            self._serving = Reception(primary, service, membership, self._commands)
             self._lobby.announce(Leading(core.state.generation, core.term))
             log.info("primary for term %d, from entry %d", core.term, core.state.position)
             await race(self._serving.follow_membership(), examiner.raise_version(), probe_resources(primary))
@@ -204,21 +206,24 @@ class ControllerDaemon:
     async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         link = Link(reader, writer, bytes, msgspec.json.encode)
         try:
-            user = await listen.local_user(link)
-            if self._personal and user.uid != self._owner.uid:
-                log.warning("refused a command of user %d", user.uid)
-                link.send({"error": f"This cluster serves only {self._owner.user}.", "status": 1})
-            elif serving := self._serving:
-                who = partial(commands.caller, user, serving.primary.state, personal=self._personal)
-                with self._within_the_term():
-                    await commands.serve_requests(link, serving.service, who)
-            elif self._log.replicated:
-                await gateway.forward(link, user, self._dialer, for_anyone=True)
-            else:
-                await link.wait_for_more()
-                news = self._lobby.news
-                link.send({"redirect": news.primary if isinstance(news, Redirect) else None})
+            async with listen.local_user(link, self._commands) as user:
+                await self._serve_user(link, user)
         except OSError as error:
             log.debug("a command is gone: %r", error)
         finally:
             link.close()
+
+    async def _serve_user(self, link: Link[bytes], user: Vouch) -> None:
+        if self._personal and user.uid != self._owner.uid:
+            log.warning("refused a command of user %d", user.uid)
+            link.send({"error": f"This cluster serves only {self._owner.user}.", "status": 1})
+        elif serving := self._serving:
+            who = partial(commands.caller, user, serving.primary.state, personal=self._personal)
+            with self._within_the_term():
+                await commands.serve_requests(link, serving.service, who)
+        elif self._log.replicated:
+            await gateway.forward(link, user, self._dialer, for_anyone=True)
+        else:
+            await link.wait_for_more()
+            news = self._lobby.news
+            link.send({"redirect": news.primary if isinstance(news, Redirect) else None})

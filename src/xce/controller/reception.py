@@ -15,6 +15,7 @@ from xce.controller.service import Service
 from xce.net import tls
 from xce.net.link import Link
 from xce.net.runtime import race
+from xce.net.shares import Connections, TooManyConnections
 from xce.protocol import daemons
 from xce.protocol.daemons import Accepted, Controllers, Heartbeat, Refused, ToController
 from xce.state.members import is_revoked
@@ -25,9 +26,9 @@ _SCHEDULER_HEARTBEAT = 1.0
 
 
 class Reception:
-    def __init__(self, primary: Primary, service: Service, membership: Membership) -> None:
+    def __init__(self, primary: Primary, service: Service, membership: Membership, connections: Connections) -> None:
         self.primary, self.service, self._membership = primary, service, membership
-        self._state = primary.state
+        self._state, self._connections = primary.state, connections
         self._peer_numbers = itertools.count(1)
         self._present: dict[Link[Any], tls.Identity] = {}
         self._scheduling = asyncio.Lock()
@@ -77,12 +78,7 @@ class Reception:
                 certificate = link.writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
                 link.send(self._membership.renew(identity, tls.public_key_of(certificate)))
             case daemons.Vouch():
-                link.send(Accepted())
-                await commands.serve_requests(
-                    link.recoded(bytes, msgspec.json.encode),
-                    self.service,
-                    lambda: commands.caller(first, self._state, personal=False),
-                )
+                await self._serve_user(link, first)
             case daemons.Pull() if identity.role == "api":
                 link.send(Controllers(self._membership.controllers))
                 with self.service.examiner.attending(link, identity):
@@ -104,6 +100,18 @@ class Reception:
             case _:
                 log.warning("refused %s %s: it began with %s", identity.role, identity.name, type(first).__name__)
         return False
+
+    async def _serve_user(self, link: Link[ToController], user: daemons.Vouch) -> None:
+        try:
+            with self._connections.holding(user.uid):
+                link.send(Accepted())
+                await commands.serve_requests(
+                    link.recoded(bytes, msgspec.json.encode),
+                    self.service,
+                    lambda: commands.caller(user, self._state, personal=False),
+                )
+        except TooManyConnections as error:
+            link.send(Refused(str(error).removesuffix("."), final=False))
 
     async def _note_standby(self, link: Link[ToController], word: ToController) -> None:
         try:

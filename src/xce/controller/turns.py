@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 
+from xce.model import limits
 from xce.net.shares import Lanes
 from xce.protocol import requests
 
@@ -26,4 +27,8 @@ class Turns:
         self, user: str, request: requests.Request, reassure: Callable[[], None]
     ) -> AbstractAsyncContextManager[None]:
         """By kind, so that a user's flood of submissions does not keep back their own cancel."""
-        return nullcontext() if isinstance(request, _WAITS) else self._lanes.taking((user, type(request)), reassure)
+        if isinstance(request, _WAITS):
+            return nullcontext()
+        # Single submissions may fill a commit as a batch does, or a slow disk would cap their rate.
+        places = limits.SUBMISSIONS_PER_REQUEST if isinstance(request, requests.Submit) else limits.REQUESTS_AT_ONCE
+        return self._lanes.taking((user, type(request)), reassure, places)

@@ -7,12 +7,14 @@ import pwd
 import socket
 import ssl
 import struct
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 from xce.home import Daemon, Home, short_path
 from xce.net.link import Link
 from xce.net.ports import BACKLOG
+from xce.net.shares import Connections, TooManyConnections
 from xce.protocol.daemons import Vouch
 from xce.protocol.framing import ProtocolError
 
@@ -69,17 +71,30 @@ async def _converse(connection: socket.socket, address: Any, handle: Handler, tl
     await handle(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
 
-async def local_user(link: Link[bytes]) -> Vouch:
-    """Waits for the first request on a local socket, and returns who the kernel says sent it."""
+@asynccontextmanager
+async def local_user(link: Link[bytes], connections: Connections) -> AsyncIterator[Vouch]:
+    """Waits for the first request on a local socket, and gives who the kernel says sent it."""
     credentials = link.writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     _, uid, _ = struct.unpack("iII", credentials)
+    with ExitStack() as held:
+        try:
+            held.enter_context(connections.holding(uid))  # at once, since a silent connection takes a file too
+        except TooManyConnections as error:
+            link.send({"error": str(error), "status": 1, "cause": "too_many_connections"})
+            raise
+        await _first_request(link, uid)
+        yield Vouch(await asyncio.to_thread(user_name, uid), uid)  # the name may come from a directory server
+
+
+async def _first_request(link: Link[bytes], uid: int) -> None:
     try:
         async with asyncio.timeout(HANDSHAKE_WITHIN):
             await link.wait_for_more()
     except (ProtocolError, TimeoutError) as error:
         log.warning("refused a command of user %d: %s", uid, str(error) or "it asked nothing")
+        if isinstance(error, ProtocolError):
+            link.send({"error": f"The request is refused: {error}.", "status": 2})
         raise
-    return Vouch(await asyncio.to_thread(user_name, uid), uid)  # the name may come from a directory server
 
 
 def user_name(uid: int) -> str:

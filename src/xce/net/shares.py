@@ -61,9 +61,11 @@ class Lanes:
         self._lanes: dict[Hashable, _Lane] = {}
 
     @asynccontextmanager
-    async def taking(self, key: Hashable, reassure: Callable[[], None] | None = None) -> AsyncIterator[None]:
+    async def taking(
+        self, key: Hashable, reassure: Callable[[], None] | None = None, places: int = limits.REQUESTS_AT_ONCE
+    ) -> AsyncIterator[None]:
         """`reassure` is called now and then during the wait, but only while the lane moves."""
-        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(asyncio.Semaphore(limits.REQUESTS_AT_ONCE)))
+        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(asyncio.Semaphore(places)))
         lane.present += 1
         signs = asyncio.create_task(_while_moving(lane, reassure)) if reassure and lane.places.locked() else None
         try:

@@ -11,7 +11,7 @@ import time
 from msgspec import json, msgpack
 
 from xce.home import Home, short_path, try_lock
-from xce.model import version
+from xce.model import limits, version
 from xce.model.errors import XceError
 from xce.model.host import HostInfo
 from xce.model.units import seconds
@@ -20,6 +20,7 @@ from xce.net.dial import Dialer
 from xce.net.enrolment import renew_forever
 from xce.net.link import Link
 from xce.net.runtime import race
+from xce.net.shares import Connections
 from xce.protocol import daemons
 from xce.protocol.daemons import OpenOutput, OutputOpened, ToWorker
 from xce.protocol.keeper import FromKeeper, Hello, Retire
@@ -49,6 +50,7 @@ class WorkerDaemon:
         self._primary: Link[ToWorker] | None = None
         self._streams: set[asyncio.Task[None]] = set()
         self._launches = LaunchRelay(self._folder, name, self._dialer)
+        self._commands = Connections(limits.CONNECTIONS)
         self._prober = Prober(name, self._core.probed)
 
     async def run(self) -> None:
@@ -63,8 +65,8 @@ class WorkerDaemon:
     async def _serve_command(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         link = Link(reader, writer, bytes, json.encode)
         try:
-            user = await listen.local_user(link)
-            await gateway.forward(link, user, self._dialer)
+            async with listen.local_user(link, self._commands) as user:
+                await gateway.forward(link, user, self._dialer)
         except OSError as error:
             log.debug("a command is gone: %r", error)
         finally:
