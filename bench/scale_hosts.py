@@ -1,6 +1,7 @@
 """The row of bench/scale.py that has many hosts. They are the stand-ins of scale_stand_ins.py."""
 
 import json
+import math
 import subprocess
 import time
 from collections import Counter
@@ -8,6 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from scale_site import PATIENCE, await_words, cpu_seconds, note, require, resident_bytes, said, site, until
+
+from xce.controller.sessions import BEATS_PER_SECOND
+from xce.model.config import Config
+from xce.model.units import parse_duration
 
 FEW, SLOTS = 100, 2
 PER_PROCESS = 5000  # each has two connections, and a process may have only so many files
@@ -86,7 +91,9 @@ def _fail_over(cluster, stand_ins, count):
     elected = time.perf_counter() - began
     _await_hosts(new, count)
     note(f"the standby led after {elected:.1f} s, and all had rejoined after {time.perf_counter() - began:.1f} s")
-    time.sleep(cluster.call("ShowConfig")["inactive_heartbeat_count"])  # for a host or a job to be given up
+    config = Config()
+    stretch = math.ceil(count / BEATS_PER_SECOND / (parse_duration(config.heartbeat_interval) / 1000))
+    time.sleep(config.silence_limit * stretch + 1)  # for a host or a job to be given up
     counts = stand_ins.counts()
     _await_hosts(new, count)
     lost = said(old).count("UNAVAIL") + said(new).count("UNAVAIL") + counts["hang-ups"]
