@@ -1,11 +1,11 @@
 """The commands that control jobs. Each returns once its change is committed."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from xce.cli import job_options
 from xce.cli.parsing import Parser, checked
+from xce.cli.pending import hosts_yet_to_act
 from xce.cli.selection import Selection, add_selection
 from xce.cli.terminal import count, say
 from xce.client.connection import Connection
@@ -118,7 +118,7 @@ def _send(connection: Connection, selection: Selection, refs: list[Ref], done: s
         if result["problem"]
     ]
     if succeeded:
-        print(f"{done} {_what(succeeded)}.{_who_has_yet_to_act(result for _, result in succeeded)}")
+        print(f"{done} {_what(succeeded)}. {hosts_yet_to_act([result for _, result in succeeded])}".rstrip())
         for warning in dict.fromkeys(answer["warning"] for answer in answers if answer["warning"]):
             say(warning)
     if not selection.named:  # a selection may well catch jobs that the action does not apply to
@@ -134,17 +134,3 @@ def _what(succeeded: list[tuple[Ref, dict[str, Any]]]) -> str:
     jobs = f"job {format_ref(succeeded[0][0])}" if len(succeeded) == 1 else count(len(succeeded), "job")
     elements = sum(result["changed"] for _, result in succeeded)
     return f"{jobs} ({count(elements, 'element')})" if elements > len(succeeded) else jobs
-
-
-def _who_has_yet_to_act(results: Iterable[dict[str, Any]]) -> str:
-    waiting, unreachable = set(), set()
-    for result in results:
-        waiting.update(result["waiting_for"])
-        unreachable.update(result["unreachable"])
-    if unreachable:
-        return f" {_hosts(unreachable)} yet to act: out of contact, and will be told on returning."
-    return f" {_hosts(waiting)} yet to act." if waiting else ""
-
-
-def _hosts(names: set[str]) -> str:
-    return f"Host {min(names)} has" if len(names) == 1 else f"{count(len(names), 'host')} have"

@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
+from xce.cli.pending import hosts_out_of_contact
 from xce.client.connection import Connection
 from xce.client.jobs import ENDED, Ref, batches
 from xce.compat.lsf.choosing import FILTERS, Choice, lately
@@ -73,7 +74,10 @@ def targets(given: Given, choice: Choice, *, everything: bool = False, since: in
 
 def send(connection: Connection, op: str, refs: list[Ref], **fields: object) -> list[Result]:
     answers = [connection.write(op, jobs=batch, lenient=True, **fields) for batch in batches(refs)]
-    return [result for answer in answers for result in answer["results"]]
+    results = [result for answer in answers for result in answer["results"]]
+    if pending := hosts_out_of_contact(results):
+        complain(f"Warning: {pending}")
+    return results
 
 
 def report(choice: Choice, refs: list[Ref], results: list[Result], done: Callable[[str], str | None]) -> int:

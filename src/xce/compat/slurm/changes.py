@@ -4,8 +4,10 @@ import os
 import signal
 from collections.abc import Iterator, Sequence
 
+from xce.cli.pending import hosts_out_of_contact
 from xce.client.connection import Connection
 from xce.client.jobs import Ref, batches
+from xce.compat.main import complain
 from xce.compat.slurm.jobs import NO_SUCH_JOB
 from xce.model.ranges import format_ref
 
@@ -35,6 +37,8 @@ def send(connection: Connection, op: str, refs: Sequence[Ref], **fields: object)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for batch in batches(refs):
         results = connection.write(op, jobs=batch, lenient=True, **fields)["results"]
+        if pending := hosts_out_of_contact(results):
+            complain(f"warning: {pending}")
         for ref, result in zip(batch, results, strict=True):
             if cause := result["cause"]:
                 yield ref, cause, _CAUSES.get(cause) or f"Job {result['problem']}"
