@@ -1,11 +1,13 @@
 """A host that is cut off, killed or frozen, and what its return repairs."""
 
+import resource
 import time
 
 import pytest
 
 from tests.faults.site import await_death, await_spooled_end, end, freeze, note_of, outcome, seconds_of, spooled, thaw
 from tests.harness import until
+from xce.home import Home
 from xce.worker.keeper import procs
 
 ELEMENTS = 1000
@@ -149,3 +151,16 @@ def test_a_forced_cancel_ends_the_job_at_once_and_charges_its_host_until_it_is_d
     until(lambda: not cluster.charged(), "the host to be released")
     assert not procs.is_alive(process)
     assert cluster.job(job) == ended
+
+
+@pytest.mark.slow
+def test_a_worker_that_cannot_save_a_new_controllers_address_stays_and_uses_it(cluster, site_with_standby):
+    site, worker = site_with_standby, cluster.join_worker("node")
+    cluster.xce("run", "--", "true")
+    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (0, 0))  # for it, the disk is full
+    home = Home(cluster.machine("node")["XCE_HOME"])
+    home.save_cluster(home.cluster()._replace(controllers=site.addresses[1:]))
+    for _ in site.addresses:
+        site.start_controller(site.kill_primary())
+        assert cluster.xce("run", "--", "echo", "served").stdout == "served\n"
+    assert home.cluster().controllers == site.addresses[1:]

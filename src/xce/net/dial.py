@@ -52,12 +52,13 @@ class Dialer(Generic[T]):
         self._rank, self._pause = Leading(0, 0), _FIRST_PAUSE
         self._conversing, self._stirred = asyncio.Lock(), asyncio.Event()
         self._problems: dict[str, tuple[str, str | None]] = {}
+        self._unsaved: list[str] = []
 
     def _candidates(self) -> list[str]:
         if self._given:
             return self._given
         running_here = [daemon.name for daemon in self._home.daemons() if daemon.role == "controller"]
-        return list(dict.fromkeys(self._home.cluster().controllers + running_here + self.hints))
+        return list(dict.fromkeys(self._home.cluster().controllers + running_here + self._unsaved + self.hints))
 
     async def connect(self, address: str) -> Link[T]:
         return await connect(address, self.tls, self._decode)
@@ -71,7 +72,11 @@ class Dialer(Generic[T]):
                 known = list(dict.fromkeys([*cluster.controllers, *controllers]))
                 self._home.save_cluster(cluster._replace(controllers=known))
 
-        await asyncio.to_thread(save)
+        try:
+            await asyncio.to_thread(save)
+        except OSError as error:  # a full disk is no reason to hang up
+            log.warning("the list of controllers cannot be saved in %s: %s", self._home.path, error.strerror)
+            self._unsaved = list(controllers)
 
     async def keep_connected(self, converse: Conversation[T]) -> None:
         """Converses with the primary, for ever. `converse` ends a conversation by raising an OSError.
