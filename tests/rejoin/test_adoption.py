@@ -77,6 +77,21 @@ def test_an_attempt_from_before_a_restore_does_not_reopen_an_ended_job(cores, ho
     assert host.was_told_to_stop(attempt)
 
 
+def test_an_outcome_from_before_a_restore_that_was_ignored_is_not_adopted_when_it_comes_again(cores, host):
+    job = cores.submit()
+    backup = cores.backup()
+    attempt = cores.dispatch(job, host)
+    cores.control(Action.REQUEUE, job)
+    cores.restore(backup)
+    host.connect()
+    assert cores.state.runs[attempt].standing is Standing.STALE
+    success = Finding(attempt, Status.FINISHED_OK, 1, 2, 0, extra=True)
+    for _ in ("ignored", "and again, to another primary"):
+        report_by_hand(host, success)
+        assert (cores.state_of(attempt), cores.in_use(host)) == (JobState.PEND, {})
+        cores.fail_over()
+
+
 @pytest.mark.parametrize("held", [False, True])
 def test_a_given_up_attempt_is_adopted_while_its_job_still_waits(cores, host, held):
     running, finished = cores.start(host, **LICENSED), cores.start(host)

@@ -67,8 +67,6 @@ def test_a_repeated_fact_changes_nothing(seed):
     state = State()
     for entry, first in history(seed, state):
         (fact,) = entry.facts
-        if state.generation > 1 and any(getattr(each, "event", None) == "released" for each in first):
-            continue  # a known gap: after a restore, an ignored outcome that comes again may be adopted
         before = snapshot.encode(state), deepcopy((state.host_used, state.shared_used))
         again = apply(state, fact)
         assert (snapshot.encode(state), (state.host_used, state.shared_used)) == before, fact

@@ -17,7 +17,7 @@ def adopt(state: State, host: Host, finding: Finding, run: Run | None, source: s
     """Returns the attempt's run, now current, or None if it is stale. Capacity is no ground for refusing."""
     if finding.status not in _ADOPTABLE or finding.host_fault or finding.reason is Reason.CANCELLED:
         return None
-    if _is_a_mere_part(host, finding, run):
+    if _is_a_mere_part(host, finding, run) or (finding.attempt, host.name) in state.ignored_outcomes:
         return None
     if run is None:
         job = _job_from_before_restore(state, finding, out)

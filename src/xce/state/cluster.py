@@ -41,6 +41,7 @@ class State:
     next_job: int = 1
     skipped_jobs: IndexSet = field(default_factory=IndexSet)  # ids that a restore jumped over
     awaited_hosts: set[str] = field(default_factory=set)  # those that have not reported since a restore
+    ignored_outcomes: set[tuple[Attempt, str]] = field(default_factory=set)  # from before a restore, with their hosts
     config: Config = field(default_factory=Config)
     closed_queues: set[str] = field(default_factory=set)
     paused_queues: set[str] = field(default_factory=set)

@@ -120,6 +120,8 @@ def _stale(state: State, host: Host, finding: Finding, run: Run | None, source: 
     if finding.status is not Status.RUNNING:
         if run is not None:
             parts.vacate(state, run, host.name, out)
+            if attempt.generation < state.generation:  # if it came again, it would pass for one that the backup lacks
+                state.ignored_outcomes.add((attempt, host.name))
             detail = f"{name} is over, and its outcome is ignored: {finding.describe() or finding.status}{source}"
             out.append(JobEvent(attempt.job, attempt.index, state.now, "released", detail))
         return

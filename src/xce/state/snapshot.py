@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, msgpack
 
 from xce.model import envelope, version
 from xce.model.accounts import Accounts
-from xce.model.attempt import Run
+from xce.model.attempt import Attempt, Run
 from xce.model.config import Config
 from xce.model.host import Host
 from xce.model.indices import IndexSet
@@ -65,6 +65,7 @@ class Snapshot(Struct):
     outside_use: dict[str, OutsideUse] = {}
     scheduler_since: int = 0
     retired_controllers: list[str] = []
+    ignored_outcomes: list[tuple[Attempt, str]] = []
 
 
 def _to_pages(items: Iterable[object]) -> list[bytes]:
@@ -103,6 +104,7 @@ def capture(state: State, *, for_mirror: bool = False) -> Snapshot:
         retired_controllers=sorted(state.retired_controllers),
         outside_use=state.outside_use,
         scheduler_since=state.scheduler_since,
+        ignored_outcomes=sorted(state.ignored_outcomes),
         awaited_hosts=sorted(state.awaited_hosts),
         blobs=None if for_mirror or state.is_mirror else _to_pages(state.blobs.items()),
     )
@@ -130,6 +132,7 @@ def restore(snapshot: Snapshot) -> State:
         retired_controllers=set(snapshot.retired_controllers),
         outside_use=dict(snapshot.outside_use),
         scheduler_since=snapshot.scheduler_since,
+        ignored_outcomes=set(snapshot.ignored_outcomes),
         awaited_hosts=set(snapshot.awaited_hosts),
         is_mirror=snapshot.blobs is None,
     )
