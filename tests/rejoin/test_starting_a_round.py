@@ -134,7 +134,7 @@ def test_silence_does_not_count_while_a_crowd_of_hosts_is_coming_back(cores, hos
             cores.add_host(f"w{wave}-{number}")
         cores.wait(0.25)
     assert cores.flags(host) == ["DISCONNECTED"]
-    cores.wait(SILENCE + 1)
+    cores.wait(SILENCE + 4)  # it takes a moment to see that the crowd has passed
     assert cores.flags(host) == ["UNAVAIL"]
 
 

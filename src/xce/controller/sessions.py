@@ -18,7 +18,7 @@ from xce.state.effects import Admitted
 from xce.state.lifecycle import gives_up_on
 
 JOINS_PER_COMMIT = 64
-A_CROWD = 8  # hosts that first join this primary within one tick. More are then likely to be waiting their turn.
+A_CROWD = 8  # hosts that have come within a second or so. More are then likely to be waiting their turn.
 BEATS_TO_SPARE_ONE = 5  # a host that gives up after fewer has each of its heartbeats answered
 BEATS_PER_SECOND = 1000  # from all hosts together. In a larger cluster each reports less often.
 LAST_WORDS = 1.0  # seconds for which a dead worker's messages may still arrive
@@ -43,7 +43,8 @@ class Sessions:
         self._state, self._term, self._pipeline, self._outbox = state, term, pipeline, outbox
         self._heard: dict[str, float] = {}
         self._waiting: dict[str, Session] = {}
-        self._joins = self._hosts_met = 0
+        self._met: set[str] = set()  # since this primary took over, or last stalled
+        self._joins, self._newcomers = 0, 0.0
         self._next_scan = 0.0
 
     @property
@@ -98,6 +99,8 @@ class Sessions:
         if earlier := self.by_host.get(join.host):
             self._hang_up(earlier, "the worker has connected again")
         self._joins += 1
+        self._newcomers += join.host not in self._met
+        self._met.add(join.host)
         self.by_host[join.host] = self._waiting[join.host] = Session(peer, join, (self._term, self._joins))
         self._heard[join.host] = self.listened
 
@@ -161,9 +164,11 @@ class Sessions:
 
     def tick(self, elapsed: float) -> None:
         interval = seconds(self._state.config.heartbeat_interval)
-        newcomers, self._hosts_met = len(self._heard) - self._hosts_met, len(self._heard)
-        if not self._waiting and newcomers < A_CROWD:
+        if not self._waiting and self._newcomers < A_CROWD:
             self.listened += min(elapsed, interval / 2)  # a longer gap is our own stall
+        self._newcomers *= 0.5**elapsed
+        if elapsed > interval:
+            self._met.clear()  # they may all have hung up, and be on their way back
         self.rounds.expire(self.listened)
         if self.listened >= self._next_scan:
             self._next_scan = self.listened + min(interval / 4, 1)
