@@ -50,6 +50,7 @@ class Outcomes:
         self._verdicts = defaultdict(set)
         self._exit_codes, self._post_failed = defaultdict(set), set()
         self._time_limits = {}  # the shortest that each job has had
+        self._deadlines = {}  # in true milliseconds, as the primary saw each at the dispatch
         self._elected_at = 0.0
         self._heard = {}
         self._longest_silence = Counter()
@@ -152,6 +153,8 @@ class Outcomes:
             raise Violation(f"{attempt} is dispatched before {run.spec.after}", attempt.job)
         self.dispatched_to[attempt], self._boots[attempt] = run.allocation.host, run.boot_id
         self._newest[element] = attempt
+        if (deadline := run.spec.extras.deadline) is not None:
+            self._deadlines[attempt] = self._world.now * 1000 + deadline - self._state.now
         self.wide.dispatched(run)
 
     def _has_held(self, condition, job, index):
@@ -228,15 +231,15 @@ class Outcomes:
         if not true:
             raise Violation(f"{attempt} is recorded as {finding}, but the truth is {execution}", attempt.job)
 
-    @staticmethod
-    def _matches(finding, execution):
+    def _matches(self, finding, execution):
+        skewed = "fault: skewed clock" in self._world.counts  # then only the run time must be the host's
         return (
             execution is not None
             and execution.finished_at is not None
             and (finding.exit_code, finding.signal) == (execution.exit.code, execution.exit.signal)
             and finding.post_failed == execution.post_fails
-            and finding.started_at == execution.started_at
-            and abs(finding.finished_at - execution.finished_at) <= 1  # rounding
+            and (abs(shift := finding.started_at - execution.started_at) <= 1 or skewed)
+            and abs(finding.finished_at - shift - execution.finished_at) <= 1  # rounding
         )
 
     def _reason_is_true(self, finding, execution):
@@ -250,8 +253,8 @@ class Outcomes:
 
     def _over_time(self, execution, ran_ms):
         limit = self._time_limits.get(execution.launch.attempt.job)
-        deadline = execution.launch.spec.extras.deadline
-        overdue = deadline is not None and execution.started_at + ran_ms + 2 >= deadline  # by its host's clock
+        deadline = self._deadlines.get(execution.launch.attempt)
+        overdue = deadline is not None and execution.began * 1000 + ran_ms + 2 >= deadline
         overdue |= execution.cpu_limit is not None and ran_ms + 1 >= execution.cpu_limit
         return overdue or (limit is not None and ran_ms + 1 >= limit)
 

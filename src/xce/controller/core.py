@@ -50,6 +50,7 @@ KEEP_REQUEST_KEYS_MS = 15 * 60_000  # far longer than a command retries
 PURGE_EVERY_MS = 5000
 PURGE_AT_ONCE = 20_000
 PURGE_KEYS_AT_ONCE_MS = 60_000
+A_LEAP_MS = 60_000
 
 UserFact = (
     Submitted
@@ -81,6 +82,7 @@ class Controller:
         self._item_lists: dict[str, list[bytes]] = {}
         self._last_tick: float | None = None
         self._last_purge = 0
+        self._last_wall, self._keep_keys_until = state.now, 0.0
         self.pipeline.propose(Elected(term))
 
     @property
@@ -156,20 +158,22 @@ class Controller:
         self.scheduler_faults.pop(peer, None)
 
     def tick(self, monotonic: float, wall: int) -> None:
-        self.sessions.tick(0 if self._last_tick is None else monotonic - self._last_tick)
-        self._last_tick = monotonic
+        elapsed = 0 if self._last_tick is None else monotonic - self._last_tick
+        self.sessions.tick(elapsed)
+        if wall - self._last_wall > elapsed * 1000 + A_LEAP_MS:  # the clock was stepped, or the last primary's was slow
+            self._keep_keys_until = monotonic + KEEP_REQUEST_KEYS_MS / 1000  # they may be younger than they look
+        self._last_tick, self._last_wall = monotonic, wall
         if (due := alarms.next_alarm(self.state)) is not None and due <= wall:
             self.pipeline.propose(Elapsed(), once="elapsed")
         if abs(wall - self._last_purge) >= PURGE_EVERY_MS:
             self._last_purge = wall
-            self._purge(wall)
+            self._purge(wall, keys=monotonic >= self._keep_keys_until)
 
-    def _purge(self, wall: int) -> None:
+    def _purge(self, wall: int, *, keys: bool) -> None:
         state = self.state
         old = (number for number, at in state.ended_jobs.items() if at <= wall - KEEP_ENDED_JOBS_MS)
         jobs = tuple(sorted(islice((number for number in old if number not in state.skipped_jobs), PURGE_AT_ONCE)))
-        # By the log's own clock too, so that a step of ours cannot forget a key that is still being retried.
-        before = min(wall, state.now) - KEEP_REQUEST_KEYS_MS
+        before = min(wall, state.now) - KEEP_REQUEST_KEYS_MS if keys else 0
         oldest = before if state.answers.oldest is None else state.answers.oldest
         if jobs or oldest < before:
             self.pipeline.propose(Purged(jobs, min(before, oldest + PURGE_KEYS_AT_ONCE_MS)), once="purge")
@@ -239,4 +243,5 @@ class Controller:
         # A job adopted after a restore has no command. Its keeper then ends it, and says why.
         command, environment = blobs.get(spec.command, b""), blobs.get(spec.environment, b"")
         spec = (run.spec or spec).as_placed(run.allocation, host)
-        return Launch(run.attempt, spec, run.allocation, command, environment, item, host != run.allocation.host)
+        left = None if (deadline := spec.extras.deadline) is None else deadline - self.state.now
+        return Launch(run.attempt, spec, run.allocation, command, environment, item, host != run.allocation.host, left)

@@ -152,6 +152,7 @@ class Launch(Message, frozen=True):
     environment: bytes
     item: bytes | None = None
     placeholder: bool = False  # another host runs the command
+    until_deadline: int | None = None  # a duration, since the host's clock may differ
 
 
 class Steer(Message, frozen=True):

@@ -3,7 +3,7 @@
 from xce.model.attempt import Attempt, Finding, Run, Standing, Status
 from xce.model.facts import Reported
 from xce.model.host import Host
-from xce.state import adoption, durations, endings, lifecycle, parts, preemption, restoration
+from xce.state import adoption, clocks, durations, endings, lifecycle, parts, preemption, restoration
 from xce.state.cluster import State
 from xce.state.effects import Effects, HostChanged, JobEvent, Judged
 
@@ -23,6 +23,7 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
     run = state.runs.get(finding.attempt)
     if run is not None and not _speaks_for(state, host, run, finding, out):
         return
+    finding = clocks.aligned(finding, run, state.now)
     if run is not None and finding.epilog_failure is not None:
         _epilog_failed(state, host, finding.attempt, finding.epilog_failure, out)
     if run is None or run.standing is not Standing.CURRENT:
@@ -35,7 +36,7 @@ def _judge(state: State, host: Host, finding: Finding, source: str, out: Effects
     job, first = state.jobs[run.attempt.job], host.name == run.allocation.host
     if first and run.started_at is None and finding.started_at is not None:
         run.started_at = finding.started_at
-        job.last_start = max(job.last_start, min(max(finding.started_at, run.dispatched_at), state.now))
+        job.last_start = max(job.last_start, min(finding.started_at, state.now))
         host.faults = 0
         durations.begin(state, run)
         detail = f"attempt {run.attempt.number} on {host.name}{source}"

@@ -120,7 +120,8 @@ def end(state: State, job: Job, run: Run, finding: Finding, source: str, out: Ef
 
 def end_unobserved(state: State, job: Job, run: Run, reason: Reason, why: str, source: str, out: Effects) -> None:
     """Ends the element though nobody saw its attempt exit, so it has no exit code."""
-    finding = Finding(run.attempt, Status.LOST, run.started_at, state.now, reason=reason, detail=why)
+    ended = max(state.now, run.started_at or 0)  # the clock may have been set back
+    finding = Finding(run.attempt, Status.LOST, run.started_at, ended, reason=reason, detail=why)
     end(state, job, run, finding, source, out)
 
 

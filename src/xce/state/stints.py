@@ -33,8 +33,7 @@ def ended(job: Job, run: Run, finding: Finding | None, now: int) -> Stint:
     elif finding.host_fault:
         outcome = "lost"
     if finding.started_at is not None and finding.finished_at is not None:
-        # The news may have waited for a controller, and the host's clock may be slow.
-        now = min(now, max(finding.finished_at, run.dispatched_at + finding.finished_at - finding.started_at))
+        now = min(now, finding.finished_at)  # the news may have waited for a controller
     return _stint(job, run, now, outcome, finding.cpu_ms, finding.peak_memory)
 
 

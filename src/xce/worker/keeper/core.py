@@ -147,6 +147,8 @@ class Keeper:
             spec = launch.spec
             task = Task(attempt, spec, launch.allocation, self._boot_id, now.wall, now.monotonic, spec.time_limit)
             task.placeholder = launch.placeholder
+            if launch.until_deadline is not None and not launch.placeholder:
+                task.deadline = now.monotonic + launch.until_deadline / 1000
             waits_for_hosts = len(launch.allocation.shares) > 1 and not launch.placeholder
             if not (self.config.prolog or waits_for_hosts):
                 self._spawn(task, launch)
@@ -325,8 +327,7 @@ class Keeper:
         for attempt, watch in self._watches.items():
             task = self.ledger.running[attempt]
             age = now.monotonic - task.began
-            deadline = task.spec.rare and task.spec.rare.deadline
-            if deadline and now.wall >= deadline and task.stop_reason is None and not task.placeholder:
+            if task.deadline is not None and now.monotonic >= task.deadline and task.stop_reason is None:
                 self._stop(task, Reason.TIMEOUT, "it reached its deadline", now)
             if watch.spawned and not watch.announced and age >= ANNOUNCE_START_AFTER:
                 self._announce(task, watch)

@@ -40,6 +40,7 @@ class Task(Struct, array_like=True, tag=True, gc=False):
     placeholder: bool = False  # another host runs the command, and keeps its time limit
     stop_signals: tuple[tuple[int, int], ...] = ()  # as in `Handling`, if it is being stopped in a way of its own
     warned_of: int | None = None  # the time limit that it has had its warning of
+    deadline: float | None = None
 
     @property
     def wants_report(self) -> bool:
