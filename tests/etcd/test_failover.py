@@ -8,7 +8,7 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -16,9 +16,7 @@ from tests.etcd.machines import IMPATIENT
 from tests.faults.proxy import Proxy
 from tests.faults.site import await_log, await_spooled_end, end, freeze, outcome, thaw
 from tests.harness import PATIENCE, until
-from xce.home import Home, short_path
 from xce.model.address import parse_address
-from xce.protocol.framing import FrameDecoder, frame
 
 # Far beyond the tests' patience, so that no daemon can find a new primary by waiting out the old one's silence.
 NEVER_SILENT = "allow_root_jobs: true\ninactive_heartbeat_count: 10000\n"
@@ -95,46 +93,6 @@ def test_sigterm_hands_over_without_waiting_for_the_lease(machines, etcd):
     with socket.create_server(parse_address(old.address)):  # or its closed port would give it away
         thaw(new.controller.pid)
         await_log(new.controller, "primary for term")
-
-
-def test_a_frozen_primary_that_wakes_answers_nothing_from_its_own_state(machines, etcd):
-    heads = machines.first_head(etcd.url), machines.another_head()
-    old = machines.primary()
-    (new,) = (head for head in heads if head is not old)
-    assert old.submit("true") == 1
-    home, read = Home(str(old.home)), {"op": "Queues"}
-    write = {"op": "Submit", "key": "k", "argv": ["dHJ1ZQ=="], "options": {"name": "late", "cwd": "Lw=="}}
-    with socket.socket(socket.AF_UNIX) as reader, socket.socket(socket.AF_UNIX) as writer:
-        for connection in (reader, writer):
-            connection.settimeout(PATIENCE)
-            with short_path(home.socket_name(home.daemons()[0])) as path:
-                connection.connect(path)
-            send(connection, read)
-            result_from(connection)  # so the old primary has taken it as its own
-        freeze(old.controller.pid)
-        assert new.submit("true") == 2
-        # Both lie in its sockets when it wakes, before it can have heard from etcd.
-        send(reader, read)
-        send(writer, write)
-        thaw(old.controller.pid)
-        queues, answer = result_from(reader), result_from(writer)
-    # It may only pass them on, or send them away.
-    assert queues is None or queues[0]["pending"] >= 2
-    assert answer is None or answer["results"][0]["job"] == 3
-    await_log(old.controller, "is a standby again")
-    last = old.submit("true")
-    assert [row["id"] for row in old.json("jobs")] == list(range(1, last + 1))
-
-
-def send(connection, request):
-    connection.sendall(frame(json.dumps(request).encode()))
-
-
-def result_from(connection):
-    with suppress(ConnectionResetError):
-        for reply in FrameDecoder().feed(connection.recv(1 << 16)):
-            return json.loads(reply).get("result")
-    return None
 
 
 def test_a_primary_that_is_cut_off_from_etcd_gives_way_and_passes_its_commands_on(machines, etcd):

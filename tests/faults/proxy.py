@@ -12,7 +12,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._lock, self._sockets, self._is_cut = threading.Lock(), [], False
-        self._threads = []
+        self._threads, self._is_silent = [], False
         self._acceptor = threading.Thread(target=self._accept)
         self._acceptor.start()
 
@@ -22,8 +22,17 @@ class Proxy:
             self._is_cut = True
             _shut(*self._sockets)
 
+    def go_silent(self):
+        """Nothing passes, not even a hang-up, so each end's connection lingers. New ones are closed at once."""
+        with self._lock:
+            self._is_cut = self._is_silent = True
+
     def heal(self):
-        self._is_cut = False
+        """Connections that have lost bytes are closed."""
+        with self._lock:
+            if self._is_silent:
+                _shut(*self._sockets)
+            self._is_cut = self._is_silent = False
 
     def close(self):
         _shut(self._listener)
@@ -48,15 +57,16 @@ class Proxy:
                     continue
                 self._sockets += near, far
                 for ends in ((near, far), (far, near)):
-                    self._threads.append(threading.Thread(target=_pump, args=ends))
+                    self._threads.append(threading.Thread(target=self._pump, args=ends))
                     self._threads[-1].start()
 
-
-def _pump(source, sink):
-    with suppress(OSError):  # either end may go at any time
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    _shut(source, sink)
+    def _pump(self, source, sink):
+        with suppress(OSError):  # either end may go at any time
+            while data := source.recv(1 << 16):
+                if not self._is_silent:
+                    sink.sendall(data)
+        if not self._is_silent:
+            _shut(source, sink)
 
 
 def _shut(*sockets):

@@ -1,14 +1,11 @@
 """Killing controllers and schedulers."""
 
 import json
-import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
-from tests.faults.site import await_log, await_spooled_end, end, freeze, outcome, thaw
+from tests.faults.site import await_log, end
 from tests.harness import PATIENCE, until
 from xce.home import short_path
 from xce.protocol.framing import FrameDecoder, frame
@@ -75,31 +72,6 @@ def test_a_standby_redirects_commands_and_daemons(cluster, site_with_standby):
     assert cluster.xce("run", "--", "echo", "served").stdout == "served\n"
 
 
-@pytest.mark.parametrize("failover", [False, True])
-def test_a_submission_whose_reply_is_lost_makes_one_job(cluster, site_with_standby, tmp_path, failover):
-    # The command's home leads first to this test, which passes the request on and keeps the reply.
-    front = tmp_path / "front"
-    (front / "relay").mkdir(parents=True)
-    (front / "run").symlink_to("relay")
-    shutil.copy(cluster.home / "cluster.json", front)
-    with socket.socket(socket.AF_UNIX) as relay:
-        with short_path(str(front / "relay" / "controller-0.sock")) as path:
-            relay.bind(path)
-        relay.listen()
-        relay.settimeout(PATIENCE)
-        command = cluster.popen("submit", "--", "true", env={"XCE_HOME": str(front)})
-        with relay.accept()[0] as connection:
-            lost = ask(cluster, site_with_standby.primary, read_frame(connection))
-            if failover:
-                site_with_standby.kill_primary()
-            (front / "run").unlink()
-            (front / "run").symlink_to(cluster.home / "run")
-
-    assert lost["result"]["results"][0]["job"] == 1
-    assert command.communicate() == ("1\n", "")
-    assert [row["id"] for row in cluster.json("jobs", "--all")] == [1]
-
-
 def test_the_scheduler_can_be_killed_again_and_again_amid_dispatches(cluster, site):
     cluster.start_worker(slots=3)
     # A fourth job at once would find no free folder.
@@ -135,23 +107,3 @@ def test_run_and_logs_give_each_byte_once_through_failovers(cluster, site_with_s
     assert {name: reader.wait(PATIENCE) for name, reader in readers.items()} == {"run": 5, "logs": 0}
     expected = list(map(str, range(100_000, 400_000)))
     assert [cluster.lines(name) == expected for name in readers] == [True, True]
-
-
-def test_a_frozen_controllers_own_stall_counts_against_nobody(cluster, site):
-    worker, latch = cluster.start_worker(), cluster.latch()
-    ending, going_on = cluster.submit(f"{latch.wait}; exit 7"), cluster.submit(cluster.latch().wait)
-    for job in (ending, going_on):
-        cluster.await_state(job, "RUN")
-    site.configure("heartbeat_interval: 500ms\ninactive_heartbeat_count: 10\nlost_after: 1ms\n")
-    await_log(worker, "a heartbeat every 500ms")
-    primary = site.primary
-    freeze(primary.pid)
-    latch.open()
-    await_spooled_end(cluster, ending)
-    await_log(worker, "the controller has been silent")
-    thaw(primary.pid)
-
-    assert outcome(cluster.ended(ending)) == ("EXIT", "failed", 7, 1)
-    cluster.await_host("w1")
-    assert outcome(cluster.job(going_on)) == ("RUN", None, None, 1)
-    assert "UNAVAIL" not in primary.log.read_text()

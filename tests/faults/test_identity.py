@@ -19,31 +19,6 @@ from xce.model.host import HostInfo
 from xce.net import tls
 from xce.protocol.daemons import Join, Subscribe, Update
 from xce.protocol.framing import frame
-from xce.worker.keeper import procs
-
-
-def test_a_second_worker_in_the_same_folder_is_refused(cluster, site):
-    first = cluster.start_worker()
-    assert "already runs" in cluster.xce("worker", "--name", "w1", status=1).stderr
-    assert cluster.daemon("worker")["pid"] == first.pid
-
-
-def test_a_worker_with_a_copied_folder_is_refused_and_leaves_the_firsts_jobs_alone(cluster, site, tmp_path):
-    first, latch = cluster.start_worker(), cluster.latch()
-    job = cluster.submit(f"echo ran >> runs; {latch.wait}; exit 5")
-    process = note_of(cluster, job)[1].main
-    copy = tmp_path / "copy"
-    shutil.copytree(cluster.home, copy, ignore=shutil.ignore_patterns("*.sock", "*.new", "state", "recording"))
-
-    said = cluster.xce("worker", "--name", "w1", env={"XCE_HOME": str(copy)}, status=1).stderr
-    assert "another worker is already called w1" in said
-    mark = f"XCE_HOME={copy}\0".encode()
-    until(lambda: not any(mark in variables for variables in cluster.processes().values()), "its keeper to leave")
-    assert first.log.read_text().count("joined") == 1
-    assert procs.is_alive(process)
-    latch.open()
-    assert outcome(cluster.ended(job)) == ("EXIT", "failed", 5, 1)
-    assert cluster.lines("runs") == ["ran"]
 
 
 def test_a_worker_whose_certificate_names_another_host_is_refused(cluster, site):

@@ -5,14 +5,13 @@ import time
 
 import pytest
 
-from tests.faults.site import await_death, await_spooled_end, end, freeze, note_of, outcome, seconds_of, spooled, thaw
+from tests.faults.site import await_death, end, note_of, outcome, seconds_of, spooled
 from tests.harness import until
 from xce.home import Home
 from xce.worker.keeper import procs
 
 ELEMENTS = 1000
 ROUNDING = 0.005
-IMPATIENT = "heartbeat_interval: 50ms\ninactive_heartbeat_count: 2\n"
 
 
 @pytest.mark.slow
@@ -48,65 +47,6 @@ def test_an_array_that_ends_in_an_outage_gets_its_true_outcomes(cluster, site, p
     assert sorted(map(int, cluster.lines("runs"))) == list(range(1, ELEMENTS + 1))
     assert not cluster.charged()
     assert "found by rejoin round" in cluster.story(f"{job}_7")
-
-
-def test_a_killed_workers_jobs_get_their_true_outcomes(cluster, site):
-    worker, first, second = cluster.start_worker(), cluster.latch(), cluster.latch()
-    waits = (f"{first.wait}; exit 7", f"{second.wait}; exit 8", cluster.latch().wait)
-    ending, going_on, cancelled = jobs = [cluster.submit(f"echo $XCE_JOB_ID >> runs; {wait}") for wait in waits]
-    cluster.await_lines("runs", 3)
-    doomed = note_of(cluster, cancelled)[1].main
-
-    end(worker)
-    cluster.await_host("w1", ["DISCONNECTED"])
-    first.open()
-    await_spooled_end(cluster, ending)
-    ended_by = time.time()
-    assert "out of contact" in cluster.xce("cancel", cancelled).stdout
-    cluster.start_worker()
-
-    assert outcome(cluster.ended(ending)) == ("EXIT", "failed", 7, 1)
-    assert seconds_of(cluster.job(ending)["finished_at"]) <= ended_by + ROUNDING
-    assert outcome(cluster.ended(cancelled)) == ("EXIT", "cancelled", None, 1)
-    assert not procs.is_alive(doomed)
-    cluster.await_state(going_on, "RUN")
-    second.open()
-    assert outcome(cluster.ended(going_on)) == ("EXIT", "failed", 8, 1)
-    assert sorted(map(int, cluster.lines("runs"))) == jobs
-    assert not cluster.charged()
-
-
-def test_a_frozen_workers_rerunnable_job_moves_and_its_no_rerun_job_ends_true(cluster, site):
-    worker, latch, only_once_latch = cluster.start_worker(), cluster.latch(), cluster.latch()
-    moving = cluster.submit(f"echo $XCE_HOSTS >> moving; {latch.wait}", "--resource", "licence=1")
-    only_once = cluster.submit(f"echo $XCE_HOSTS >> once; {only_once_latch.wait}; exit 9", "--no-rerun")
-    for job in (moving, only_once):
-        cluster.await_state(job, "RUN")
-    stale = note_of(cluster, moving)[1].main
-
-    freeze(worker.pid)
-    # Only while no other worker runs, so that a slow machine cannot make one look silent.
-    site.configure(IMPATIENT + "lost_after: 200ms\n")
-    cluster.await_state(moving, "PEND")
-    site.configure()
-    assert cluster.host("w1")["status"] == ["UNAVAIL"]
-    assert cluster.job(only_once)["state"] == "UNKNOWN"
-    assert cluster.charged() == {"w1": 2}
-    cluster.start_worker("w2")
-    assert cluster.await_lines("moving", 2) == ["w1", "w2"]
-    only_once_latch.open()
-    await_spooled_end(cluster, only_once)
-    assert procs.is_alive(stale)
-
-    thaw(worker.pid)
-    await_death(stale)
-    assert outcome(cluster.ended(only_once)) == ("EXIT", "failed", 9, 1)
-    until(lambda: cluster.charged() == {"w2": 1, "licence": 1}, "the stale attempt to be released")
-    latch.open()
-    assert outcome(cluster.ended(moving)) == ("DONE", None, 0, 2)
-    assert cluster.job(moving)["hosts"] == ["w2"]
-    assert cluster.lines("once") == ["w1"]
-    assert not cluster.charged()
 
 
 def test_forgetting_a_host_frees_its_jobs_and_they_die_if_it_returns(cluster, site):

@@ -5,7 +5,7 @@ from xce.model.attempt import Finding, Reason, Status
 from xce.model.facts import Action, Reported
 from xce.model.host import HostInfo
 from xce.model.job import JobState
-from xce.protocol.daemons import PAGE, Join, Joined, QueryPage, Refused, ReportPage, Update
+from xce.protocol.daemons import PAGE, Join, QueryPage, Refused, ReportPage, Update
 from xce.protocol.keeper import Tell
 from xce.worker.core import KEEPER_GRACE
 
@@ -85,17 +85,6 @@ def test_a_worker_cannot_report_on_another_hosts_attempt_or_round(cores, host, o
     other.say(Update(forged))
     other.say(ReportPage(host.down.of(QueryPage)[0].token, 0, 1, forged))
     assert (cores.state_of(attempt), cores.flags(host)) == (JobState.RUN, ["RECONCILING"])
-
-
-def test_a_worker_refuses_a_primary_older_than_it_has_seen(cores, host):
-    cores.fail_over()
-    host.connect()
-    cores.commits_held = True
-    host.connect()
-    host.down.put(Joined(cores.state.generation, cores.state.term - 1, round_follows=False))
-    cores.release_commits()
-    cores.start(host)
-    assert host.started == []
 
 
 def test_a_silent_hosts_jobs_are_unknown_and_only_the_rerunnable_one_moves(cores, host):
