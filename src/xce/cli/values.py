@@ -10,9 +10,9 @@ from xce.model.units import format_size
 def parse_whole(text: str, least: int, most: int = limits.AMOUNT) -> int:
     if not re.fullmatch("[-+]?[0-9]{1,30}", text.strip()):
         raise BadInput(f"'{text}' is not a whole number.")
-    if not least <= int(text) <= most:
-        raise BadInput(f"must be at least {least}." if int(text) < least else f"must be at most {most:,}.")
-    return int(text)
+    if not least <= (number := int(text.strip())) <= most:
+        raise BadInput(f"must be at least {least}." if number < least else f"must be at most {most:,}.")
+    return number
 
 
 def parse_text(text: str) -> str:

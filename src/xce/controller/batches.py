@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from msgspec import structs
 
+from xce.model.decoding import UNDECODABLE
 from xce.model.errors import BadInput, XceError
 from xce.protocol.requests import Submit, SubmitMany
 
@@ -25,7 +26,7 @@ async def submit_all(batch: SubmitMany, submit: Callable[[Submit], Awaitable[obj
 def _unpack(batch: SubmitMany, data: msgspec.Raw) -> Submit:
     try:
         request = _decode(data)
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except UNDECODABLE as error:
         raise BadInput(f"The controller cannot take this submission: {error}.") from None
     options = structs.replace(request.options, environment=batch.environment + request.options.environment)
     return structs.replace(request, key=f"{batch.key}.{request.key}", options=options)

@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from xce.controller.pipeline import Pipeline
 from xce.model.attempt import Attempt
+from xce.model.decoding import UNDECODABLE
 from xce.model.facts import ResourcesProbed
 from xce.model.limits import MIB
 from xce.model.outside_use import OutsideUse
@@ -117,7 +118,7 @@ class Licences:
             return self.failed("the resource probe printed more than 4M")
         try:
             reports = msgspec.json.decode(output.decode("utf-8-sig", "replace"), type=dict[str, msgspec.Raw])
-        except (msgspec.DecodeError, RecursionError) as error:
+        except UNDECODABLE as error:
             return self.failed(f"the resource probe printed no JSON object: {error}")
         if (claims := self._claims) is None:
             return None
@@ -128,7 +129,7 @@ class Licences:
                 return structs.replace(last, problem=f"the resource probe said nothing of {name}")
             try:
                 report = msgspec.json.decode(reports[name], type=Report)
-            except msgspec.DecodeError as error:
+            except UNDECODABLE as error:
                 return structs.replace(last, problem=f"the resource probe's report of {name} is bad: {error!s:.200}")
             return _estimate(last, report, hosts, lambda place: (certain[name, place], claims.peak[name, place]))
 

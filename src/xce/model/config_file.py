@@ -17,6 +17,7 @@ from ruamel.yaml.reader import ReaderError
 from xce.model import envelope, limits
 from xce.model.config import Config
 from xce.model.config_check import Contradiction, Path, check
+from xce.model.decoding import decoding
 from xce.model.errors import BadInput, Damaged, suggest
 from xce.model.units import DURATION_PATTERN, SIZE_PATTERN, format_duration, format_size, parse_duration, parse_size
 
@@ -57,8 +58,9 @@ def to_yaml(settings: object) -> str:
 def parse(data: bytes, source: str) -> Config:
     if data.startswith(BUILT.magic):
         try:
-            config = msgspec.msgpack.decode(BUILT.unwrap(data, source), type=Config)
-        except (Damaged, msgspec.DecodeError) as error:
+            with decoding(source):
+                config = msgspec.msgpack.decode(BUILT.unwrap(data, source), type=Config)
+        except Damaged as error:
             raise BadInput(str(error)) from None
         check(config)
         return config
@@ -157,6 +159,8 @@ def _mapping(value: object, path: Path) -> dict[str, object]:
 
 
 def _scalar(text: str, kind: inspect.Type) -> object:
+    if not isinstance(kind, inspect.StrType):
+        text = text.strip()
     match kind:
         case inspect.BoolType():
             if text.lower() not in ("true", "false", "yes", "no", "on", "off"):

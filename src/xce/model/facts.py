@@ -9,6 +9,7 @@ from xce.model import envelope, version
 from xce.model.attempt import Attempt, Finding, How
 from xce.model.conditions import Condition
 from xce.model.config import Config
+from xce.model.decoding import decoding
 from xce.model.execution import Scope
 from xce.model.host import HostInfo, SessionId
 from xce.model.indices import IndexSet
@@ -313,7 +314,8 @@ def encode_entry(entry: Entry, version_in_use: int = 1) -> bytes:
 
 
 def decode_entry(data: bytes, source: str) -> Entry:
-    return _entry_decoder.decode(ENTRY.unwrap(data, source))
+    with decoding(source):
+        return _entry_decoder.decode(ENTRY.unwrap(data, source))
 
 
 def without_blobs(entry: Entry) -> Entry:

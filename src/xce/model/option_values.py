@@ -11,7 +11,7 @@ SCOPES = ("all", "command", "tasks")
 
 
 def parse_gpus(text: str) -> dict[str, int]:
-    match = re.fullmatch(r"(?:([\w.-]+)[:=])?([0-9]{1,6})", text.strip().lower(), re.ASCII)
+    match = re.fullmatch(r"(?:([\w.-]{1,63})[:=])?([0-9]{1,6})", text.strip().lower(), re.ASCII)
     if not match:
         raise BadInput(f"'{text}' is not a number of GPUs: write it like 2 or a100:2.")
     return {f"gpus:{match[1]}" if match[1] else "gpus": int(match[2])}

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from xce.home import Home, write_durably
 from xce.model import envelope
+from xce.model.decoding import UNDECODABLE
 from xce.model.errors import BadInput, Damaged, XceError
 from xce.model.members import Role
 from xce.net import tls
@@ -49,7 +50,7 @@ def parse_token(text: str) -> JoinToken:
         return msgspec.msgpack.decode(TOKEN.unwrap(data, "This"), type=JoinToken)
     except envelope.TooNew:
         raise
-    except (ValueError, Damaged, msgspec.DecodeError):
+    except (ValueError, Damaged, *UNDECODABLE):
         raise BadInput("this is not a whole token from `xce host invite`.") from None
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from xce.model import limits
+from xce.model.decoding import UNDECODABLE
 from xce.protocol.framing import FrameDecoder, ProtocolError, frame
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ class Link(Generic[T]):
                 raise ConnectionResetError("the other side closed the connection")
             try:
                 self._received.extend(map(self._decode, self._frames.feed(data)))
-            except msgspec.DecodeError as error:
+            except UNDECODABLE as error:
                 raise ProtocolError(f"a message cannot be read: {error}") from None
 
     def send(self, message: object, *, lazily: bool = False) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 from xce.model.config import Config
+from xce.model.decoding import UNDECODABLE
 from xce.model.errors import BadInput
 from xce.scheduler.recording import Opening, Round
 from xce.sim.replay import Handover, Played, Replay
@@ -74,7 +75,7 @@ class Player:
             if replay is None:
                 raise ValueError("no opening comes before it")
             played = replay.play(recorded)
-        except (LookupError, ValueError) as error:
+        except (LookupError, ValueError, *UNDECODABLE) as error:
             # Only an edited export, or another version's recording, holds events that cannot follow one another.
             segment = opening.round if opening else self.replay.first_round if self.replay else 0
             raise Unplayable(

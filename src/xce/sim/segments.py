@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 
+from xce.model.decoding import UNDECODABLE
 from xce.model.errors import BadInput, Damaged
 from xce.scheduler import recording
 from xce.scheduler.recording import Opening, Round, Torn
@@ -217,7 +218,7 @@ class OneSegment(SegmentFolder):
 def _decode(position: int, body: bytes, source: str) -> Opening | Round:
     try:
         return _openings.decode(body) if position == recording.HEADER_BYTES else _rounds.decode(body)
-    except DecodeError as error:
+    except UNDECODABLE as error:
         raise BadInput(f"{source} cannot be read at byte {position}: {error}. Use the XCE that wrote it.") from None
 
 

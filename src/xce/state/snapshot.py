@@ -11,6 +11,8 @@ from xce.model import envelope, version
 from xce.model.accounts import Accounts
 from xce.model.attempt import Attempt, Run
 from xce.model.config import Config
+from xce.model.decoding import decoding
+from xce.model.errors import Damaged
 from xce.model.host import Host
 from xce.model.indices import IndexSet
 from xce.model.job import Job
@@ -153,4 +155,8 @@ def encode(state: State, *, for_mirror: bool = False) -> bytes:
 
 
 def decode(data: bytes, source: str) -> State:
-    return restore(msgpack.decode(SNAPSHOT.unwrap(data, source), type=Snapshot))
+    try:
+        with decoding(source):
+            return restore(msgpack.decode(SNAPSHOT.unwrap(data, source), type=Snapshot))
+    except LookupError as error:
+        raise Damaged(f"{source} refers to something that it does not hold: {error}.") from error

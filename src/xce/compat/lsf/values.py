@@ -37,7 +37,7 @@ def parse_moment(text: str, now: int) -> int:
     problem = BadInput(f"'{text}' is not a time: write it like 22:30, or [[[year:]month:]day:]hour:minute.")
     if not re.fullmatch("[0-9]{1,4}(:[0-9]{1,2}){1,4}", text.strip()):
         raise problem
-    *date, hour, minute = map(int, text.split(":"))
+    *date, hour, minute = map(int, text.strip().split(":"))
     this_minute = datetime.fromtimestamp(now // 60_000 * 60)
     try:
         if len(date) == 3:

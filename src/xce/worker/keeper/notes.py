@@ -9,6 +9,7 @@ from msgspec import Struct, msgpack
 
 from xce.model import envelope
 from xce.model.attempt import Attempt
+from xce.model.decoding import decoding
 from xce.model.errors import Damaged
 from xce.protocol.framing import frame
 from xce.worker.keeper.observations import Exit
@@ -54,7 +55,8 @@ def read_note(path: str) -> Note | None:
             data = Path(path).read_bytes()
             if not data:
                 return None
-            return msgpack.decode(NOTE.unwrap(data[4 : 4 + int.from_bytes(data[:4], "big")], path), type=Note)
+            with decoding(path):
+                return msgpack.decode(NOTE.unwrap(data[4 : 4 + int.from_bytes(data[:4], "big")], path), type=Note)
         except envelope.TooNew:
             raise
         except (Damaged, FileNotFoundError) as error:

@@ -15,6 +15,7 @@ import msgspec
 
 from xce.home import write_durably
 from xce.model import envelope
+from xce.model.decoding import decoding
 from xce.model.errors import Damaged
 from xce.model.limits import MIB
 from xce.protocol.framing import frame
@@ -52,9 +53,10 @@ class Spool:
         for newest in self._segments()[-1:]:
             try:
                 blocks = _blocks(newest)
-                found_id = bytes(next(blocks)).decode()
-                for block in blocks:
-                    records += _decode_records(block)
+                with decoding(newest):
+                    found_id = bytes(next(blocks)).decode()
+                    for block in blocks:
+                        records += _decode_records(block)
                 self._id = found_id
             except envelope.TooNew:
                 raise
@@ -162,6 +164,8 @@ def _readable_records(segment: Path) -> Iterator[Record]:
         blocks = _blocks(segment)
         next(blocks)
         for block in blocks:
-            yield from _decode_records(block)
+            with decoding(segment):
+                records = _decode_records(block)
+            yield from records
     except Damaged as error:
         log.warning("%s The rest of it is passed over.", error)

@@ -10,6 +10,7 @@ from msgspec import msgpack
 
 from xce.model import envelope
 from xce.model.attempt import Attempt
+from xce.model.decoding import decoding
 from xce.model.errors import Damaged
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.procs import Identity
@@ -31,7 +32,8 @@ class Strays:
 
     def read(self) -> ByAttempt:
         try:
-            self._kept = msgpack.decode(STRAYS.unwrap(self._path.read_bytes(), str(self._path)), type=ByAttempt)
+            with decoding(self._path):
+                self._kept = msgpack.decode(STRAYS.unwrap(self._path.read_bytes(), str(self._path)), type=ByAttempt)
         except FileNotFoundError:
             self._kept = {}
         except envelope.TooNew:

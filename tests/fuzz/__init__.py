@@ -1,0 +1,1 @@
+"""The fuzzer of the parsers and decoders, and what it has found."""
