@@ -230,6 +230,12 @@ def test_a_body_that_is_no_submission_is_refused(api, body):
     assert reply.json()["error"]
 
 
+def test_a_body_may_have_a_byte_order_mark_and_a_missing_one_is_named(api):
+    reply = api.http.post("/jobs", content='{"command": ["true"],\r\n"name": "café"}\r\n'.encode("utf-8-sig"))
+    assert api.get(f"/jobs/{reply.json()['id']}")["name"] == "café"
+    assert api.post("/jobs", 400)["error"] == "The body is empty, but must be a JSON object."
+
+
 def test_a_body_past_the_limit_is_refused(api):
     reply = api.http.post("/jobs", content=b" " * ((16 << 20) + 1))
     assert (reply.status_code, reply.json()["error"]) == (413, "The body is larger than the limit of 16M.")

@@ -97,6 +97,8 @@ def _rejected(request: AnyRequest, error: HTTPException) -> Response[shapes.Erro
         unknown = re.match("Object contains unknown field `(.*)`", problem["message"], re.DOTALL)
         field = unknown[1][:80] if unknown else None if problem.get("key") == "data" else problem.get("key")
         text = f"{field or 'The body'}: {'there is no such field' if unknown else problem['message']}"
+        if problem["message"] == "'data'":  # all that Litestar says of a missing body
+            text = "The body is empty, but must be a JSON object"
     elif missing := re.match("Missing required [a-z]+ parameter '(.+?)'", text):
         field, text = missing[1], f"{missing[1]}: it is required"
     elif error.status_code == 404:

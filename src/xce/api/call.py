@@ -1,6 +1,7 @@
 """One request: who makes it, and what it may use."""
 
 import asyncio
+import codecs
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -92,6 +93,9 @@ class Call(Request[str, Token, Any]):
             yield
         finally:
             self.server.streams[self.auth.user] -= 1
+
+    async def body(self) -> bytes:
+        return (await super().body()).removeprefix(codecs.BOM_UTF8)
 
     async def json(self) -> Any:
         try:

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import serialization
 
 from xce.cli.daemons import parse_addresses
 from xce.cli.parsing import Parser, checked
+from xce.cli.terminal import say
 from xce.cli.values import parse_nonempty, read_file
 from xce.model.errors import BadInput
 from xce.model.limits import MIB
@@ -106,9 +107,11 @@ def _belong_together(certificate: str, key: str) -> bool:
 
 def _read_password(path: str) -> str:
     try:
-        lines = read_file(path, 4096).decode("utf-8-sig").strip("\r\n").splitlines()
+        lines = [line for line in read_file(path, 4096).decode("utf-8-sig").splitlines() if line.strip()]
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text.") from None
     if len(lines) != 1:
         raise BadInput(f"{path} must hold the password on one line, and nothing else.")
+    if lines[0] != lines[0].strip():
+        say(f"The line in {path} has blanks at an end. They are kept, as part of the password.")
     return lines[0]

@@ -75,7 +75,7 @@ def _seconds(hours: str | None, minutes: str | None, seconds: str | None) -> int
 
 def parse_date(text: str, zone: str) -> int:
     try:
-        moment = datetime.fromisoformat(text.strip())
+        moment = datetime.fromisoformat(text.strip().replace("/", "-"))
         return round(moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).timestamp() * 1000)
     except (ValueError, OverflowError):
         raise BadInput(f"'{text}' is not a date: write it like 2030-01-31 22:00.") from None

@@ -55,8 +55,8 @@ class Prober:
 def read_variables(output: bytes) -> dict[str, str]:
     if len(output) > _OUTPUT_BYTES:
         raise Failed("the probe printed more than 1M")
-    variables = {}
-    for line in map(str.strip, output.decode("utf-8-sig", "replace").split("\n")):
+    variables: dict[str, str] = {}
+    for line in map(str.strip, re.split("[\r\n]", output.decode("utf-8-sig", "replace"))):
         if not line or line.startswith("#"):
             continue
         assignment = _ASSIGNMENT.fullmatch(line)
@@ -65,7 +65,8 @@ def read_variables(output: bytes) -> dict[str, str]:
         name, _, value = assignment.groups()
         if len(value) > limits.NAME_LENGTH:
             raise Failed(f"the probe gave {name} more than {limits.NAME_LENGTH} characters")
-        variables[name] = value
+        if variables.setdefault(name, value) != value:
+            raise Failed(f"the probe gave {name} twice, with different values")
     if len(variables) > limits.HOST_VARIABLES:
         raise Failed(f"the probe printed more than {limits.HOST_VARIABLES} variables")
     return dict(sorted(variables.items()))

@@ -28,8 +28,7 @@ def blaunch(given: Given) -> int:
     if place is None:
         raise Rejected("blaunch starts tasks inside a job, and is not in one.")
     if use := given.last("-z", "-u"):
-        text = use.value if use.key == "-z" else os.fsdecode(read_text(use.value, limits.COMMAND_BYTES))
-        hosts = [host for line in text.splitlines() for host in line.partition("#")[0].split()]
+        hosts = use.value.split() if use.key == "-z" else read_hosts(use.value)
     elif words[1:] and words[0] in place.slots:
         # As with rsh, which MPI libraries take this for, -n may follow the host.
         hosts, more = words[:1], BLAUNCH.parse(words[1:], given.warn)
@@ -46,6 +45,11 @@ def blaunch(given: Given) -> int:
     tasks = [Task(host, {"LSF_PM_TASKID": str(rank)}, source) for rank, host in enumerate(hosts, 1)]
     argv = words if "-no-shell" in given else ["/bin/sh", "-c", shell_line(words)]
     return shell_status(launch(place, argv, tasks, say=given.warn))
+
+
+def read_hosts(path: str) -> list[str]:
+    lines = os.fsdecode(read_text(path, limits.COMMAND_BYTES)).splitlines()
+    return [host for line in lines for host in line.partition("#")[0].split()]
 
 
 def _may_be_a_command(word: str) -> bool:

@@ -56,6 +56,8 @@ def read_gpus(given: Given) -> Gpus:
 def read_hosts(given: Given) -> tuple[list[str], list[str]]:
     """Those that are asked for, and those that are excluded."""
     wanted = value(given, "--nodelist", hostlists.read) or value(given, "--nodefile", hostlists.from_file)
+    if not wanted and (use := given.last("--nodelist", "--nodefile")) and (use.key == "--nodefile" or "/" in use.value):
+        raise BadInput(f"{use.place}{use.key}: {use.value} names no host.")  # or the job would run on any
     return wanted or [], value(given, "--exclude", hostlists.read) or []
 
 

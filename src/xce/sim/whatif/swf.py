@@ -99,7 +99,7 @@ def _rows(
             data, _, comment = line.replace("#", ";").partition(";")
             if not (words := data.split()):
                 if setting := _SETTING.match(comment):
-                    header.setdefault(setting[1].lower(), _number(setting[2], setting[1]))
+                    _set(header, setting[1], _number(setting[2], setting[1]))
                 if (gap := gap + len(line)) > LONGEST_GAP:
                     raise BadInput(f"this is past the limit of {format_size(LONGEST_GAP)} of comments with no job.")
                 continue
@@ -118,6 +118,12 @@ def _rows(
             skipped["no submit time"] += 1
         else:
             yield submit, fields[0], number, run, size, estimate, fields[11], fields[12], fields[14]
+
+
+def _set(header: dict[str, int], key: str, value: int) -> None:
+    """Two logs that were joined count their times from different starts."""
+    if (earlier := header.setdefault(key.lower(), value)) != value:
+        raise BadInput(f"{key} is {value} here, but {earlier} further up. A workload is one log, with one header.")
 
 
 def _numbers(words: list[str]) -> list[int]:
