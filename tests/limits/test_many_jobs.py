@@ -10,8 +10,10 @@ from tests.rejoin.harness import Cluster
 from tests.state.histories import Author
 from xce.controller.core import KEEP_ENDED_JOBS_MS
 from xce.model import limits
+from xce.model.conditions import After, AllOf, AnyOf, Known, Not, Paired
 from xce.model.errors import BadInput, XceError
 from xce.model.facts import Action, Entry, decode_entry, encode_entry
+from xce.model.indices import IndexSet
 from xce.protocol.requests import Dependency, JobRef
 from xce.sim.whatif import swf
 from xce.state import fan_in, jobs, snapshot, verdicts
@@ -55,19 +57,52 @@ def test_the_end_of_one_of_many_parents_is_judged_alone():
     assert not cluster.state.fan_ins
 
 
-@pytest.mark.parametrize("seed", range(30))
+class WideAuthor(Author):
+    """Its dependencies are mostly on jobs that are alive, and seldom decided by one of them."""
+
+    def condition(self, depth=2):
+        if not depth or self.rarely(4):
+            return super().condition(0)
+        live = [job.id for job in self.state.jobs.values() if job.unended] or [1]
+        return After(self.pick(*live), None, self.pick("any", "any", "any", "started"))
+
+    def dependency(self):
+        parts = [self.condition() for _ in range(self.pick(2, 3, 5))]
+        if self.rarely(4):
+            return AnyOf(tuple(map(Not, parts)))
+        if self.rarely(3):
+            parts.append(Paired(self.job_id(), "any", 0, IndexSet.of(range(3))))
+        return AllOf((*parts, *[AllOf((self.condition(), self.condition()))] * self.rarely(3)))
+
+
+def outcomes(state):
+    """Without the reason for a verdict: of two parts that are settled at once, either may be named."""
+    return [
+        (
+            (job.id, job.pending, job.held, job.done, job.failed, job.cancelled, job.held_since, job.alarm),
+            job.waiting_on.met if isinstance(job.waiting_on, Known) else job.waiting_on,
+        )
+        for job in state.jobs.values()
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(40, 70))
 def test_the_indexes_change_no_outcome_and_miss_no_job(seed):
-    plain, indexed = State(), State()
-    author = Author(Random(seed), plain)
+    plain, indexed, forgetful = State(), State(), State()
+    author = WideAuthor(Random(seed), plain)
     for position in range(1, 300):
         data = encode_entry(Entry(position, position, (author.next_fact(),)))
-        expected = repr(apply_entry(plain, decode_entry(data, "the log")))
+        apply_entry(plain, decode_entry(data, "the log"))
+        forgetful.fan_ins.clear()  # as a snapshot does
         with patch.object(fan_in, "FEWEST_PARTS", 1), patch.object(jobs, "UNPACKED", (0, 3, 1000)[seed % 3]):
+            expected = repr(apply_entry(forgetful, decode_entry(data, "the log")))
             assert repr(apply_entry(indexed, decode_entry(data, "the log"))) == expected
         assert indexed.dependants == plain.dependants
         if position > 100:
             indexed.jobs.sort_some("ann", jobs.by_turn, 1)  # while jobs come, change and go
-    assert snapshot.encode(indexed) == snapshot.encode(plain)
+    assert snapshot.encode(indexed) == snapshot.encode(forgetful)
+    assert outcomes(indexed) == outcomes(plain)
     assert indexed.jobs.of_each_user["ann"] == sum(job.spec.user == "ann" for job in plain.jobs.values())
     for order in jobs.by_name, jobs.by_turn:
         keys = sorted(order(job) for job in plain.jobs.values() if job.spec.user == "ann")

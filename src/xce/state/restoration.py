@@ -32,6 +32,7 @@ def restored(state: State, fact: Restored, out: Effects) -> None:
         if job.pending and not (job.spec.rerun and job.spec.rerun_lost):
             lifecycle.note_many(state, job, job.pending, "held", _MAY_HAVE_RUN, out)
             job.held, job.pending = job.held | job.pending, IndexSet()
+            job.held_since = job.held_since or state.now
 
 
 def released(state: State, fact: RestoreReleased, out: Effects) -> Answer:
