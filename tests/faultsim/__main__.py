@@ -1,51 +1,15 @@
 """python -m tests.faultsim {soak,seed,planted}"""
 
 import argparse
-import contextlib
-import gc
-import multiprocessing
 import sys
-import time
-from collections import Counter
 
-from tests.faultsim import coverage
 from tests.faultsim.cluster import simulate
 from tests.faultsim.planted import PLANTED, SEEDS, catch
-
-STORIES = 3
-PROGRESS_EVERY = 100
-
-
-def _summary(seed):
-    run = simulate(seed)
-    return seed, run.counts, run.problem, run.problem and run.tell(short=True)
-
-
-def _since(began):
-    return f"in {time.monotonic() - began:.0f}s"
+from tests.faultsim.soak import Soak
 
 
 def soak(options):
-    seeds = range(options.first, options.first + options.seeds)
-    counts, failed, began = Counter(), [], time.monotonic()
-    gc.freeze()
-    with multiprocessing.Pool(options.jobs) if options.jobs > 1 else contextlib.nullcontext() as pool:
-        for seed, its_counts, problem, story in pool.imap(_summary, seeds, 5) if pool else map(_summary, seeds):
-            counts.update(its_counts)
-            if story:
-                failed.append(seed)
-                print(story if len(failed) <= STORIES else f"Seed {seed} failed: {problem}", flush=True)
-            if (done := seed - seeds.start + 1) % PROGRESS_EVERY == 0:
-                print(f"Seeds {seeds.start} to {seed}: {len(failed)} of {done} failed, {_since(began)}", flush=True)
-    for name in sorted({*counts, *coverage.EXPECTED}):
-        print(f"{counts[name]:>10,}  {name}")
-    missing = coverage.missing(counts)
-    if missing:
-        print(f"Never seen: {', '.join(missing)}")
-    if failed:
-        print(f"Failed seeds: {' '.join(map(str, failed))}")
-    print(f"{len(seeds) - len(failed):,} of {len(seeds):,} seeds passed, {_since(began)}.")
-    return not (failed or missing)
+    return Soak(range(options.first, options.first + options.seeds)).run(options.jobs)
 
 
 def one_seed(options):

@@ -1,7 +1,6 @@
 """The books, added up afresh and held against the running totals."""
 
 import math
-from collections import Counter
 
 from tests.faultsim.world import Violation
 from xce.model.attempt import Standing
@@ -9,8 +8,8 @@ from xce.model.host import Contact
 
 
 def _add(total, amounts, freed, tenths):
-    for name in amounts.keys() - freed:
-        if left := math.ceil(amounts[name] * tenths.get(name, 10) / 10):
+    for name, amount in amounts.items():
+        if name not in freed and (left := math.ceil(amount * tenths[name] / 10) if name in tenths else amount):
             total[name] = total.get(name, 0) + left
 
 
@@ -19,8 +18,10 @@ def _totals(runs):
     for run in runs:
         freed = {"slots", *run.preemption.releasable} if run.yielded else ()
         tenths = run.waning.tenths if run.waning else {}
-        for share in (share for share in run.allocation.shares if share.host in run.hosts):
-            _add(hosts.setdefault(share.host, {}), share.amounts, freed, tenths)
+        charged = run.hosts
+        for share in run.allocation.shares:
+            if share.host in charged:
+                _add(hosts.setdefault(share.host, {}), share.amounts, freed, tenths)
         if run.standing is not Standing.GIVEN_UP:
             _add(shared, run.allocation.shared, freed, tenths)
     return hosts, shared
@@ -38,15 +39,19 @@ def check_state(state):
         raise Violation(f"{attempt} {problem}", attempt.job)
 
 
+def _excess(used, capacity):
+    return {name: amount - capacity.get(name, 0) for name, amount in used.items() if amount > capacity.get(name, 0)}
+
+
 def check_dispatch(state, run):
     hosts, shared = _totals(state.runs.values())
     job = state.jobs[run.attempt.job]
     for host in map(state.hosts.get, run.allocation.hosts):
-        over = Counter(hosts[host.name]) - Counter(host.info.capacity)
-        over += Counter({name: shared[name] for name in run.allocation.shared}) - Counter(state.config.shared_resources)
+        over = _excess(hosts[host.name], host.info.capacity)
+        over |= _excess({name: shared[name] for name in run.allocation.shared}, state.config.shared_resources)
         # Only what it asks for: an adoption may have taken something else past its capacity.
         if over.keys() & (run.spec.needs.keys() | run.spec.shared.keys()):
-            raise Violation(f"the dispatch of {run.attempt} exceeds capacity by {dict(over)}", job.id)
+            raise Violation(f"the dispatch of {run.attempt} exceeds capacity by {over}", job.id)
         if host.contact is not Contact.READY or host.closed or host.locked or host.unhealthy:
             raise Violation(f"{run.attempt} is dispatched to {host.name}, which is {host.flags}", job.id)
     if len(job.running) > (job.spec.max_running or len(job.running)):

@@ -4,9 +4,7 @@ import dataclasses
 import re
 from collections import defaultdict
 
-from msgspec import msgpack
-
-from tests.faultsim import books, licences, policies
+from tests.faultsim import books, licences, policies, wire
 from tests.faultsim.host import STOPPING
 from tests.faultsim.outcomes import Outcomes
 from tests.faultsim.restores import Aftermath
@@ -192,7 +190,7 @@ class Auditor:
     def _fingerprint(state):
         captured = snapshot.capture(state, for_mirror=True)
         captured.config = None  # it is frozen, and quicker to compare than to encode
-        return (msgpack.encode(captured), state.config), set(state.blobs)
+        return (wire.encode(captured), state.config), set(state.blobs)
 
     def compare(self, state, whose):
         if self._fingerprint(state) != self._replayed[state.position]:

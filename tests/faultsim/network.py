@@ -10,22 +10,22 @@ _OPEN, _CLOSE = object(), object()
 class Network:
     def __init__(self, world):
         self.world = world
-        self.blocked = Counter()  # by (from, to)
+        self.blocked = Counter()  # by (from, to); only those that are
         self.slow = {}  # extra seconds, by (from, to)
         self.stalled = []
 
     def passes(self, source, target):
-        return not self.blocked.get((source.name, target.name))
+        return not self.blocked or (source.name, target.name) not in self.blocked
 
     def latency(self, source, target):
-        usual = 0.002 if source is target else 0.02
-        return self.world.rng.random() * usual + self.slow.get((source.name, target.name), 0)
+        usual = self.world.rng.random() * (0.002 if source is target else 0.02)
+        return usual + self.slow.get((source.name, target.name), 0) if self.slow else usual
 
     def block(self, routes):
         self.blocked.update(routes)
 
     def unblock(self, routes):
-        self.blocked.subtract(routes)
+        self.blocked -= Counter(routes)
         stalled, self.stalled = self.stalled, []
         for end in stalled:
             self.world.after(self.world.rng.random() * 0.2, end.arrive)
@@ -54,11 +54,8 @@ class End:
         owner.ends.append(self)
 
     def send(self, message):
-        self.send_bytes(wire.encode(message))
-
-    def send_bytes(self, data):
         if self.open:
-            self.peer.carry(data)
+            self.peer.carry(wire.encode(message))
 
     def close(self):
         """What was sent still arrives. What was not read yet is dropped."""
@@ -73,11 +70,11 @@ class End:
             self._world.after(self._world.rng.random() * notice_within, end._deliver, _CLOSE)
 
     def carry(self, data):
-        now = self._world.now
-        latency = self._network.latency(self.peer.owner.machine, self.owner.machine)
-        self._last_arrival = max(self._last_arrival, now + latency)
+        due = self._world.now + self._network.latency(self.peer.owner.machine, self.owner.machine)
+        if due > self._last_arrival:
+            self._last_arrival = due
         self._on_the_way.append(data)
-        self._world.after(self._last_arrival - now, self.arrive)
+        self._world.schedule(self._last_arrival, None, self.arrive)
 
     def arrive(self):
         if self._broken or not self.open:

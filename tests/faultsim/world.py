@@ -33,13 +33,19 @@ class World:
         self._order = itertools.count()
 
     def after(self, delay, action, *args):
-        heapq.heappush(self._agenda, (self.now + delay, next(self._order), action, args))
+        self.schedule(self.now + delay, None, action, args)
+
+    def schedule(self, at, process, action, args=()):
+        heapq.heappush(self._agenda, (at, next(self._order), process, action, args))
 
     def run_for(self, duration):
         until, agenda = self.now + duration, self._agenda
         while agenda and agenda[0][0] <= until:
-            self.now, _, action, args = heapq.heappop(agenda)
-            action(*args)
+            self.now, _, process, action, args = heapq.heappop(agenda)
+            if process is None:
+                action(*args)
+            else:
+                process.run(action, args)
         self.now = until
 
     def chance(self, probability):
@@ -102,16 +108,18 @@ class Process:
         self._overdue = None  # a list while it is frozen
 
     def after(self, delay, action, *args):
-        self.world.after(delay, self.run, action, *args)
+        self.world.schedule(self.world.now + delay, self, action, args)
 
     def every(self, period, action):
+        world = self.world
+
         def again():
-            self.after(period, again)
+            world.schedule(world.now + period, self, again)
             action()
 
         self.after(period * self.world.rng.random(), again)
 
-    def run(self, action, *args):
+    def run(self, action, args=()):
         if not self.alive:
             return
         if self._overdue is not None:
@@ -147,4 +155,4 @@ class Process:
         overdue, self._overdue = self._overdue or [], None
         self.world.rng.shuffle(overdue)
         for action, args in overdue:
-            self.run(action, *args)
+            self.run(action, args)

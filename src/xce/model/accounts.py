@@ -51,9 +51,10 @@ Accounts = dict[str, Account]
 
 
 def cost(settings: FairShare, held: Allocation) -> int:
-    weights, total = {SLOTS: 1} | settings.weights, 0
-    for amounts in (*(share.amounts for share in held.shares), held.shared):
-        total += sum(weights.get(name, 0) * amount >> 30 * (name == MEMORY) for name, amount in amounts.items())
+    weights, total = settings.weights, 0
+    for amounts in (*[share.amounts for share in held.shares], held.shared):
+        for name, amount in amounts.items():
+            total += weights.get(name, name == SLOTS) * amount >> 30 * (name == MEMORY)
     return min(total, 1 << 32)
 
 

@@ -57,7 +57,8 @@ class IndexSet(Struct, array_like=True, gc=False):
         return self.size
 
     def __iter__(self) -> Iterator[int]:
-        return chain.from_iterable(range(start, stop) for start, stop in self.ranges())
+        bounds = iter(self.bounds)
+        return chain.from_iterable(map(range, bounds, bounds))
 
     def __contains__(self, index: int) -> bool:
         return bisect_right(self.bounds, index) % 2 == 1
@@ -100,6 +101,8 @@ class IndexSet(Struct, array_like=True, gc=False):
         return sorted(both[::2]), sorted(both[1::2])
 
     def __and__(self, other: IndexSet) -> IndexSet:
+        if not (self.bounds and other.bounds):
+            return IndexSet()
         few, many = (self, other) if len(self.bounds) < len(other.bounds) else (other, self)
         if len(few.bounds) * _CLIP_COST < len(many.bounds):
             return self._of_bounds([bound for start, stop in few.ranges() for bound in many._clip(start, stop)])
@@ -107,6 +110,8 @@ class IndexSet(Struct, array_like=True, gc=False):
         return self._of_bounds(_where_below(starts[1:], stops))
 
     def __sub__(self, other: IndexSet) -> IndexSet:
+        if not (self.bounds and other.bounds):
+            return IndexSet(self.bounds.copy(), self.size)
         complement = IndexSet([-1, *other.bounds, 1 << 62])
         return self & complement
 

@@ -48,6 +48,7 @@ def parse_duration(text: str) -> int:
     raise BadInput(f"'{text}' is not a duration: write it like 300ms, 90s, 1h30m or 1:30:00.")
 
 
+@lru_cache(maxsize=64)
 def seconds(duration: str) -> float:
     return parse_duration(duration) / 1000
 

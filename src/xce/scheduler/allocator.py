@@ -147,7 +147,9 @@ class Allocator:
         if len(allowed) < spec.hosts:
             yield FewHosts(spec.hosts, len(allowed), len(serving))
             return
-        fitting, good, vetoes = set[str](), list[Share](), list[Veto]()
+        fitting: set[str] = set()
+        good: list[Share] = []
+        vetoes: list[Veto] = []
         for share in self._shares(spec, allowed):
             fitting.add(share.host)
             if veto := self.veto(spec, terms, share, promises):

@@ -18,8 +18,11 @@ class Shortage(Struct, array_like=True, frozen=True, gc=False):
 
 
 def shortages(need: Amounts, capacity: Amounts, used: Amounts) -> tuple[Shortage, ...]:
-    each = (Shortage(name, amount, used.get(name, 0), capacity.get(name, 0)) for name, amount in sorted(need.items()))
-    return tuple(shortage for shortage in each if shortage.used + shortage.need > shortage.total)
+    found: tuple[Shortage, ...] = ()
+    for name, amount in need.items() if len(need) < 2 else sorted(need.items()):
+        if used.get(name, 0) + amount > capacity.get(name, 0):
+            found += (Shortage(name, amount, used.get(name, 0), capacity.get(name, 0)),)
+    return found
 
 
 def distance(lacks: tuple[Shortage, ...]) -> tuple[bool, int]:

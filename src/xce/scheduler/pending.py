@@ -1,6 +1,5 @@
 """The mirror's pending jobs, as demands in the picker."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -79,8 +78,11 @@ class Pending:
     def demands_of(self, job: Job) -> tuple[Demand, ...]:
         """One for each amount of memory that its waiting elements ask for, within the array's cap."""
         claimed, ready = self.claimed.get(job.id, ()), self._ready(job) or job.pending
-        grown = Counter(size for index, size in job.memory.items() if index in ready and index not in claimed)
-        counts = {0: ready.size - sum(index in ready for index in claimed) - grown.total()} | grown
+        counts = {0: ready.size - sum(index in ready for index in claimed)}
+        for index, size in job.memory.items():
+            if index in ready and index not in claimed:
+                counts[0] -= 1
+                counts[size] = counts.get(size, 0) + 1
         cap = job.spec.max_running
         room = sum(counts.values()) if cap is None else max(cap - len(job.running) - len(claimed), 1)
         demands = []

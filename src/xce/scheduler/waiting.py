@@ -84,7 +84,8 @@ class Waiting:
         return last.obstacle if last and last.revision == job.revision else None
 
     def explain(self, this_round: Round) -> Iterator[Pend]:
-        pending, told = self._pending, set[int]()
+        pending = self._pending
+        told: set[int] = set()
         by_shape: dict[Shape, Obstacle | None] = {}
         fronts = [(demand, None) for demand in this_round.preempting]
         for demand, shape in (*fronts, *((each.first, each) for each in self._shapes_to_watch(pending.now))):

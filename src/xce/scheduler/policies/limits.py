@@ -1,13 +1,13 @@
 """Limits on what running jobs hold together. A suspended job counts in full, so that it can always resume."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from xce.model.config import Config
 from xce.model.host_names import HostSet
 from xce.model.host_settings import hosts_of
-from xce.model.resources import JOBS, Allocation, Amounts, Share, charge
+from xce.model.resources import JOBS, Allocation, Amounts, Share
 from xce.model.spec import JobSpec
 from xce.scheduler.decisions import LimitReached, shortages
 
@@ -52,7 +52,9 @@ def caps_on(config: Config, spec: JobSpec, groups: list[str]) -> tuple[Cap, ...]
 def counted(caps: Iterable[Cap], allocation: Allocation) -> Iterator[tuple[Cap, Tally, Amounts]]:
     """What an attempt with this allocation adds to each tally."""
     for cap in caps:
-        shares = [share for share in allocation.shares if cap.hosts is None or share.host in cap.hosts]
+        shares: Sequence[Share] = allocation.shares
+        if cap.hosts is not None:
+            shares = [share for share in shares if share.host in cap.hosts]
         if cap.per_host:
             name, whose = cap.tally
             for share in shares:
@@ -62,11 +64,15 @@ def counted(caps: Iterable[Cap], allocation: Allocation) -> Iterator[tuple[Cap, 
             yield cap, cap.tally, _total(cap, shares, allocation.shared)
 
 
-def _total(cap: Cap, shares: list[Share], shared: Amounts) -> Amounts:
-    total = {JOBS: 1} | shared
-    for share in shares:
-        charge(total, share.amounts)
-    return {name: amount for name, amount in total.items() if name in cap.most}
+def _total(cap: Cap, shares: Sequence[Share], shared: Amounts) -> Amounts:
+    total = {}
+    for name in cap.most:
+        amount = shared.get(name, int(name == JOBS))
+        for share in shares:
+            amount += share.amounts.get(name, 0)
+        if amount:
+            total[name] = amount
+    return total
 
 
 def breaches(caps: Iterable[Cap], allocation: Allocation, tallies: Mapping[Tally, Amounts]) -> Iterator[LimitReached]:
