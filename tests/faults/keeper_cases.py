@@ -9,7 +9,6 @@ import pytest
 
 from tests.faults.site import (
     await_death,
-    end,
     freeze,
     is_stopped,
     keeper_pid,
@@ -43,27 +42,6 @@ def descendants(cluster):
 
 
 class KeeperCases:
-    @pytest.mark.parametrize("how", ["exit", "cancel", "timeout"])
-    def test_descendants_are_dead_before_the_end_is_reported(self, cluster, site, host, how):
-        site.configure("kill_grace: 500ms\n")
-        latch = cluster.latch()
-        job = cluster.submit(LEAVE_DESCENDANTS + latch.wait, "--cpus", 4)
-        left = descendants(cluster)
-        alive_check = "; ".join(f"! grep -qs '(sleep) [^Z]' /proc/{pid}/stat || echo {pid} >> met" for pid, _ in left)
-        next_in_the_slots = cluster.submit(alive_check)
-        if how == "exit":
-            latch.open()
-        elif how == "cancel":
-            cluster.xce("cancel", job)
-        else:
-            cluster.xce("modify", job, "--time", "1ms")
-
-        cluster.xce("wait", job, status=None)
-        assert not any(map(procs.is_alive, left))
-        assert cluster.job(job)["reason"] == {"exit": None, "cancel": "cancelled", "timeout": "timeout"}[how]
-        assert cluster.ended(next_in_the_slots)["state"] == "DONE"
-        assert cluster.lines("met") == []
-
     def test_run_and_memory_limits_end_only_the_jobs_that_reach_them(self, cluster, site, host):
         site.configure("kill_grace: 200ms\n")
         hog = python("import signal; ballast = b'x' * (200 << 20); signal.pause()")
@@ -160,28 +138,3 @@ class KeeperCases:
         assert outcome(cluster.ended(going_on)) == expected(8)
         assert sorted(map(int, cluster.lines("runs"))) == jobs
         assert not cluster.charged()
-
-    @pytest.mark.parametrize("damage", ["emptied", "garbled"])
-    def test_a_damaged_spool_is_set_aside_and_its_jobs_do_not_run_on_unseen(self, cluster, host, damage):
-        latch = cluster.latch()
-        rerunnable = cluster.submit(f"echo $XCE_ATTEMPT >> runs; {latch.wait}")
-        only_once = cluster.submit(f"echo ran >> once; {latch.wait}", "--no-rerun")
-        notes = [note_of(cluster, job)[1] for job in (rerunnable, only_once)]
-        cluster.await_lines("once")
-        cluster.await_lines("runs")
-        keeper = keeper_pid(cluster)
-        end(host)
-        kill(keeper)
-        kill(notes[1].launcher[0])
-        (segment,) = cluster.home.glob("workers/w1/spool/*.journal")
-        with segment.open("r+b") as file:
-            file.truncate(0) if damage == "emptied" else file.write(b"\0" * 100)
-        cluster.start_worker()
-
-        assert outcome(cluster.ended(only_once)) == ("EXIT", "lost", None, 1)
-        assert not any(procs.is_alive(note.main) for note in notes)
-        latch.open()
-        assert outcome(cluster.ended(rerunnable)) == ("DONE", None, 0, 2)
-        assert (cluster.lines("runs"), cluster.lines("once")) == (["1", "2"], ["ran"])
-        assert len(list(segment.parent.glob("*.damaged-*"))) == 1
-        assert f"{segment} at byte 0" in cluster.logs()

@@ -86,6 +86,11 @@ class Host(Machine):
         self._auditor = auditor
 
     @property
+    def disk_fault(self):
+        """When the second host is broken, its keeper knows why."""
+        return "cannot write the spool" if self.broken and self.name == "h2" else None
+
+    @property
     def boot_id(self):
         return f"{self.name}-boot-{self.boots}"
 

@@ -7,7 +7,7 @@ from tests.faultsim.dialling import Dialler
 from tests.faultsim.world import TICK, Process, Violation
 from xce.model.host import HostInfo
 from xce.protocol.daemons import Probed, Redirect
-from xce.protocol.keeper import Tell
+from xce.protocol.keeper import DiskFault, Tell
 from xce.worker import core as worker
 from xce.worker.busy import Load
 from xce.worker.keeper import core as keeper
@@ -90,7 +90,7 @@ class KeeperNode(Process):
             host.boot_id, host.spool.id, read_ledger(host.spool.read()), lambda: acknowledged_tasks(host.spool.read())
         )
         self._auditor = cluster.auditor
-        self._worker = None
+        self._worker = self._told_fault = None
         self._watched, self._in_prolog = set(), set()
         self._unacknowledged_since = {}
 
@@ -164,7 +164,7 @@ class KeeperNode(Process):
     def accepted(self, end):
         if self._worker is not None:
             self._worker.close()
-        self._worker = end
+        self._worker, self._told_fault = end, None
         end.send(self.core.hello())
 
     def received(self, end, data):
@@ -177,6 +177,9 @@ class KeeperNode(Process):
 
     def _flush(self):
         host = self.machine
+        if self._worker is not None and host.disk_fault != self._told_fault:
+            self._told_fault = host.disk_fault
+            self._worker.send(DiskFault(host.disk_fault))
         for action in self.core.drain():
             self.step()
             match action:

@@ -10,6 +10,7 @@ import pytest
 
 from tests.faults.keeper_cases import LEAVE_DESCENDANTS, KeeperCases, descendants
 from tests.faults.site import end, keeper_pid, note_of, outcome
+from tests.field import test_processes, test_storage
 from tests.harness import kill, until
 from xce.worker.keeper import cgroups, procs
 
@@ -27,7 +28,12 @@ def host(cluster, site):
 
 
 class TestWithCgroups(KeeperCases):
-    pass
+    test_14_what_a_job_leaves = staticmethod(
+        test_processes.test_14_what_a_job_leaves_is_dead_before_its_end_is_told_and_its_slots_are_reused
+    )
+    test_22_a_damaged_file = staticmethod(
+        test_storage.test_22_a_worker_sets_a_damaged_file_aside_and_its_jobs_do_not_run_on_unseen
+    )
 
 
 def test_a_job_runs_in_cgroups_of_its_own_with_its_memory_limit(cluster, host):

@@ -284,11 +284,13 @@ def test_tasks_run_as_the_jobs_owner_on_an_untrusted_host_that_lacks_its_folder(
 
     latch = cluster.latch()
     os.chmod(cluster.work / "latch0", 0o666)
-    task = f"{ada.program} launch --host b --shell 'id -un; id -Gn; pwd; ls /proc/$$/fd; cat /proc/$PPID/environ'"
+    task = f"{ada.program} launch --host b"
+    probe = "'id -un; id -Gn; pwd; ls /proc/$$/fd; cat /proc/$PPID/environ'"
+    task = f"{task} pwd; {task} --cwd / --shell {probe}"
     job = ada.submit(f"{task}; echo $XCE_HOSTFILE > where; {latch.wait}", "--hosts", 2)
     (host_file,) = cluster.await_lines(f"{ada.name}/where")
     notice, *lines, denial = ada.xce("logs", job).stdout.splitlines()
-    assert "so tasks start in /" in notice
+    assert notice == f"xce: On b, cannot enter {cluster.work / ada.name}: No such file or directory."
     assert lines == [ada.name, f"{ada.name} {team}", "/", "0", "1", "2"]
     assert "Permission denied" in denial  # the placeholder's memory is a copy of the keeper's
 

@@ -59,6 +59,15 @@ else:
     _AsGiven = msgspec.defstruct("_AsGiven", _fields)
 
 
+class Encoded(Struct, forbid_unknown_fields=True):
+    """Bytes that are not UTF-8, which a JSON string cannot hold."""
+
+    base64: bytes
+
+
+Word = str | Encoded
+
+
 class JobOptions(_AsGiven, forbid_unknown_fields=True):
     hold: bool | UnsetType = UNSET
     cpus: Annotated[int, Meta(ge=1, le=1 << 20)] | UnsetType = UNSET
@@ -72,7 +81,7 @@ class JobOptions(_AsGiven, forbid_unknown_fields=True):
     begin: Annotated[Short, Meta(description="Such as +10m or 2030-01-31T22:30Z.")] | UnsetType = UNSET
     deadline: Short | UnsetType = UNSET
     array: Annotated[str, Meta(description="Such as 1-1000:2%50.")] | UnsetType = UNSET
-    items: Annotated[list[str], Meta(min_length=1, description="As the lines of --each-line.")] | UnsetType = UNSET
+    items: Annotated[list[Word], Meta(min_length=1, description="As the lines of --each-line.")] | UnsetType = UNSET
     after: JobList = []
     after_any: JobList = []
     after_fail: JobList = []
@@ -82,11 +91,11 @@ class JobOptions(_AsGiven, forbid_unknown_fields=True):
     cwd: Annotated[Path, Meta(description="Absolute, or relative to the home folder.")] | UnsetType = UNSET
     output: Path | UnsetType = UNSET
     error: Path | UnsetType = UNSET
-    env: dict[str, str] = {}
+    env: dict[str, Word] = {}
 
 
 class Submission(JobOptions):
-    command: Annotated[list[str], Meta(description="A program and its arguments, or a script's arguments.")] = []
+    command: Annotated[list[Word], Meta(description="A program and its arguments, or a script's arguments.")] = []
     script: Annotated[str, Meta(min_length=1)] | UnsetType = UNSET
     umask: Annotated[str, Meta(pattern=entire("0?[0-7]{3}"))] = "022"
     input: Path | UnsetType = UNSET
@@ -148,13 +157,13 @@ def to_submit(body: Submission, token: Token, key: str) -> Submit:
         script = from_interpreter_line(unix_line_ends(body.script.removeprefix("\ufeff").encode()))
     if script is not None and not script.strip():
         raise Refusal(400, "script: it is empty.", "script")
-    if script is None and not (body.command[0] if body.command else body.items):
+    if script is None and not (_bytes(body.command[0]) if body.command else body.items):
         raise Refusal(400, "command: give a program to run, or a script, or items that are shell commands.", "command")
     with about("command"):
         argv = _strings(body.command)
     options, user = to_options(body, token), token.user.encode()
     basics = b"HOME=" + token.home, b"USER=" + user, b"LOGNAME=" + user, b"PATH=" + PATH, b"LANG=C.UTF-8"
-    name = "script" if script else os.path.basename(body.command[0])[:255] if argv else "items"
+    name = "script" if script else os.path.basename(argv[0]).decode(errors="replace")[:255] if argv else "items"
     execution: dict[str, Any] = {"append": (True, True)} if body.append else {}
     _read(body, execution, "input", lambda text: {"input": _path(text, token)})
     _read(body, execution, "pre", lambda line: {"pre": _strings([line])[0]} if line else {})
@@ -185,18 +194,22 @@ def _array(text: str) -> dict[str, Any]:
     return {"array": tuple(spans) if spans else UNSET, "max_running": cap or UNSET}
 
 
-def _strings(texts: Iterable[str]) -> tuple[bytes, ...]:
-    strings = tuple(text.encode() for text in texts)
+def _bytes(word: Word) -> bytes:
+    return word.encode() if isinstance(word, str) else word.base64
+
+
+def _strings(words: Iterable[Word]) -> tuple[bytes, ...]:
+    strings = tuple(map(_bytes, words))
     if any(b"\0" in each or len(each) > limits.STRING_BYTES for each in strings):
         raise BadInput(f"a program cannot be given a NUL, or over {limits.STRING_BYTES:,} bytes in one string.")
     return strings
 
 
-def _environment(variables: dict[str, str]) -> tuple[bytes, ...]:
+def _environment(variables: dict[str, Word]) -> tuple[bytes, ...]:
     for name in variables:
         if not name or "=" in name:
             raise BadInput(f"'{name[:80]}' is not the name of a variable.")
-    return _strings(f"{name}={value}" for name, value in variables.items())
+    return _strings(Encoded(f"{name}=".encode() + _bytes(value)) for name, value in variables.items())
 
 
 def _path(text: str, token: Token) -> bytes:

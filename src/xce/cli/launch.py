@@ -20,6 +20,7 @@ def launch(prog: str, argv: list[str]) -> int:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--host", action="append", metavar="NAME", help="only on this host; give it once for each task")
     where.add_argument("--each-slot", action="store_true", help="once for each CPU that the job holds")
+    parser.add_argument("--cwd", metavar="FOLDER", help="where the tasks start; by default the current folder")
     parser.add_argument("--shell", action="store_true", help="join the words and give them to /bin/sh, as ssh does")
     parser.add_argument("--pty", action="store_true", help="give it a terminal; by default on the first host alone")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD")
@@ -36,7 +37,7 @@ def launch(prog: str, argv: list[str]) -> int:
     hosts = options.host or (everywhere[:1] if options.pty and not options.each_slot else everywhere)
     tasks = [client.Task(host, input=None if rank else "-") for rank, host in enumerate(hosts)]
     command = ["/bin/sh", "-c", " ".join(words)] if options.shell else words
-    return client.shell_status(client.launch(place, command, tasks, terminal=options.pty, say=say))
+    return client.shell_status(client.launch(place, command, tasks, cwd=options.cwd, terminal=options.pty, say=say))
 
 
 def _one_element(text: str) -> tuple[int, int | None]:

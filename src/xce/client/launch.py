@@ -14,7 +14,8 @@ from xce.model.errors import XceError
 from xce.model.templates import inherited_names
 from xce.net.polling import Wire
 from xce.protocol import tasks
-from xce.worker.keeper.sessions import Variables
+from xce.worker.keeper import stop_notice
+from xce.worker.keeper.sessions import Variables, open_output
 from xce.worker.keeper.tasks import SURVIVED, TaskServer, take_name
 
 __all__ = ["Place", "Task", "enclosing_job", "find_job", "launch", "shell_status"]
@@ -71,8 +72,9 @@ def launch(
             party.channel.send(tasks.Start(list(argv), variables, cwd, orders[host], len(wanted), size))
 
         def send(number: int) -> None:
-            for party in parties.values():
-                party.channel.send(tasks.Interrupt(number))
+            for host, party in parties.items():
+                if not (number == signal.SIGTERM and host == place.host and _was_terminated_with_the_job(place)):
+                    party.channel.send(tasks.Interrupt(number))
 
         def pass_on(number: int) -> None:
             if number in PASSED_ON:
@@ -91,6 +93,13 @@ def launch(
     return [parties[task.host].codes[rank] for rank, task in enumerate(wanted)]
 
 
+def _was_terminated_with_the_job(place: Place) -> bool:
+    """Then so were the tasks on this host."""
+    scripts = os.path.dirname(os.environ["XCE_HOSTFILE"])
+    terminated = stop_notice.read(stop_notice.path_in(scripts, place.job, place.index or 0, place.attempt))
+    return os.getpid() in (terminated or ())
+
+
 def _plan(wanted: Sequence[Task], cwd: str, cleanup: ExitStack) -> tuple[dict[int, int], dict[str, list[tasks.Order]]]:
     """We write the files that several hosts share, or each would empty it of the others' lines, and labelled ones."""
     writers: dict[str, str] = {}
@@ -99,9 +108,8 @@ def _plan(wanted: Sequence[Task], cwd: str, cleanup: ExitStack) -> tuple[dict[in
     for task in wanted:
         for path in filter(None, (task.output, task.error)):
             if path not in ours and (task.label or writers.setdefault(path, task.host) != task.host):
-                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if task.append else os.O_TRUNC)
                 ours[path] = stream = 3 + len(ours)
-                streams[stream] = os.open(os.path.join(cwd, path), flags, 0o666)
+                streams[stream] = open_output(cwd, path, append=task.append)
                 cleanup.callback(os.close, streams[stream])
     orders: dict[str, list[tasks.Order]] = {}
     for rank, task in enumerate(wanted):

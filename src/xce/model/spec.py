@@ -151,7 +151,7 @@ _PATTERN = re.compile(rb"%([0-9]{0,2})([jaexuN%])")
 
 
 def expand_path(pattern: bytes, spec: JobSpec, job: int, index: int, host: str = "%N") -> bytes:
-    """`host` is the first, once there is one."""
+    """`host` is the first, once there is one. A name that starts with / does not make the path absolute."""
     path, fields = _split_pattern(pattern)
     for width, letter, text in fields:
         if letter in "jae":
@@ -161,7 +161,7 @@ def expand_path(pattern: bytes, spec: JobSpec, job: int, index: int, host: str =
             path += b"%0*d%s" % (width, number, text)
         else:
             path += {"x": spec.name.replace("\0", ""), "u": spec.user, "N": host, "%": "%"}[letter].encode() + text
-    return path if path[:1] == b"/" else b"%s/%s" % (spec.cwd.removesuffix(b"/"), path)
+    return path if pattern[:1] == b"/" else b"%s/%s" % (spec.cwd.removesuffix(b"/"), path)
 
 
 @lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ A round is a function of the time, the events and the `Memory`. Everything else 
 again from those, and nothing reads a clock or depends on hash order. That is what makes a recording replay exactly.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Self
 
@@ -29,6 +30,7 @@ from xce.state.preemption import is_in_contact, is_steerable
 Event = Entry | UsageChanged
 
 UNCONFIRMED_AT_ONCE = 5000
+REFUSALS_BEFORE_REPLANNING = 3
 
 _STOPPING = Preemption(0, "requeue", None, "none", 0, ())  # a job that is being cancelled will free as much
 
@@ -52,14 +54,15 @@ class Scheduler:
         self.usage: dict[Attempt, Amounts] = {}
         self.pending = Pending(state)
         self.waiting = Waiting(state, self.pending)
-        self._regrouped = False
+        self._outdated = False
+        self._refusals: Counter[tuple[Attempt, str]] = Counter()
         self._plan_afresh()
 
     def _plan_afresh(self) -> None:
         state = self.state
         self.planner = Planner(state.config, state.hosts, state.accounts, state.unix_groups)
         self.pending.file_in(self.planner.picker)
-        self._regrouped = False
+        self._outdated = False
         for attempt in (*state.runs, *self.unconfirmed):
             self._post(attempt)
 
@@ -125,6 +128,7 @@ class Scheduler:
             case effects.Dispatched(run):
                 self.retire(run.attempt)
             case effects.Declined(attempt):
+                self._count_refusal(attempt)
                 self.retire(attempt)
             case effects.HoldingsChanged(attempt):
                 self._post(attempt)
@@ -137,10 +141,18 @@ class Scheduler:
                 for attempt in self.state.host_runs.get(host, ()):
                     self._post(attempt)
             case effects.GroupsChanged(user):
-                self._regrouped |= self.planner.rules.knows(user)
+                self._outdated |= self.planner.rules.knows(user)
+
+    def _count_refusal(self, attempt: Attempt) -> None:
+        """The mirror has all that the controller went by, so to choose the same again shows a drifted index."""
+        if decision := self.unconfirmed.get(attempt):
+            self._refusals[key := (attempt, decision.allocation.host)] += 1
+            self._outdated |= self._refusals[key] % REFUSALS_BEFORE_REPLANNING == 0
+            if len(self._refusals) > UNCONFIRMED_AT_ONCE:
+                self._refusals.clear()
 
     def begin_round(self, now: int) -> Round:
-        if self._regrouped or self.planner.config is not self.state.config:
+        if self._outdated or self.planner.config is not self.state.config:
             self._plan_afresh()
         self.pending.refile(now)
         return Round(self.planner, self.state.shared_capacity, now, self._stoppage)

@@ -70,7 +70,17 @@ class SqliteLog:
 
     async def follow(self, after: int) -> list[tuple[int, bytes]]:
         statement = "SELECT position, data FROM entries WHERE position > ? ORDER BY position LIMIT ?"
-        return await self._database.run(lambda db: db.execute(statement, (after, _FOLLOW_AT_ONCE)).fetchall())
+
+        def read(db: sqlite3.Connection) -> list[tuple[int, bytes]]:
+            rows: list[tuple[int, bytes]] = []
+            try:
+                rows.extend(db.execute(statement, (after, _FOLLOW_AT_ONCE)))
+            except sqlite3.DatabaseError as error:
+                # SQLite names no place.
+                raise type(error)(f"{error}, in the entries after {rows[-1][0] if rows else after}") from error
+            return rows
+
+        return await self._database.run(read)
 
     async def save_snapshot(self, position: int, data: bytes) -> None:
         # A file, not a row: a large write to the database would hold up appends.

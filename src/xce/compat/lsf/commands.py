@@ -45,7 +45,7 @@ def from_words(words: list[str], folder: bytes) -> Command:
     if not line.strip():
         raise Rejected("No command is specified.")
     program = words[0] if os.path.isfile(path) else _program(line)
-    command = Command(parse_text(os.path.basename(program)[:255]), [b"/bin/sh", b"-c", os.fsencode(line)])
+    command = Command(parse_text(os.path.basename(program)[:255]), [os.fsencode(shell()), b"-c", os.fsencode(line)])
     if not _is_script(path) or ("/" not in words[0] and _is_on_path(words[0], path)):
         return command
     script = ready_to_run(read_script(path), words[0])
@@ -63,6 +63,11 @@ def from_words(words: list[str], folder: bytes) -> Command:
             "Give it as a path, make it executable, and save it with Unix line ends and no byte-order mark."
         )
     return command._replace(argv=list(map(os.fsencode, words[1:])), script=script)
+
+
+def shell() -> str:
+    """Where /bin/sh is dash, it would drop the functions that the submitter's bash has exported."""
+    return "/bin/bash" if any(name.startswith("BASH_FUNC_") for name in os.environ) else "/bin/sh"
 
 
 def _has_directives(script: bytes) -> bool:

@@ -90,7 +90,7 @@ def command(row: Row) -> str:
     if row["script"] is not None:
         return ";".join(line.strip() for line in row["script"].split("\n") if line.strip())
     argv = row["argv"] or []
-    return " ".join(argv[2:] if argv[:2] == ["/bin/sh", "-c"] else argv)
+    return " ".join(argv[2:] if argv[:2] in (["/bin/sh", "-c"], ["/bin/bash", "-c"]) else argv)
 
 
 def epoch(moment: str) -> float:

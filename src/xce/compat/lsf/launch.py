@@ -6,6 +6,7 @@ import subprocess
 
 from xce.cli.job_files import read_text
 from xce.client.launch import Task, enclosing_job, launch, shell_status
+from xce.compat.lsf.commands import shell
 from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.values import shell_line
 from xce.compat.options import Given, Table, ignored, works
@@ -43,7 +44,7 @@ def blaunch(given: Given) -> int:
         raise Rejected(f"blaunch: host <{unknown}> is not allocated to this job, which has: {' '.join(place.slots)}.")
     source = None if "-n" in given else "-"
     tasks = [Task(host, {"LSF_PM_TASKID": str(rank)}, source) for rank, host in enumerate(hosts, 1)]
-    argv = words if "-no-shell" in given else ["/bin/sh", "-c", shell_line(words)]
+    argv = words if "-no-shell" in given else [shell(), "-c", shell_line(words)]
     return shell_status(launch(place, argv, tasks, say=given.warn))
 
 
@@ -56,4 +57,4 @@ def _may_be_a_command(word: str) -> bool:
     """What could be a host's name must be known to the shell, which has commands of its own."""
     if not re.fullmatch(limits.IDENTIFIER, word):
         return True
-    return subprocess.run(["/bin/sh", "-c", f"command -v {word}"], capture_output=True).returncode == 0
+    return subprocess.run([shell(), "-c", f"command -v {word}"], capture_output=True).returncode == 0

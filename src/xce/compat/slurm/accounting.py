@@ -130,6 +130,7 @@ def fields(unit: str = "", *, convert: bool = True) -> dict[str, Field[Record]]:
         Field("Cluster", lambda it: CLUSTER, 10),
         Field("QOS", _of_job(lambda job: job.label("qos") or "normal"), 10),
         Field("Comment", _of_job(lambda job: job.label("comment")), 14),
+        Field("SystemComment", _of_job(lambda job: job.system_comment), 15),
         Field("WCKey", _of_job(lambda job: job.label("wckey")), 10),
         Field("Constraints", _of_job(lambda job: job.label("features")), 19),
         Field("Reservation", _of_job(lambda job: job.label("reservation")), 20),

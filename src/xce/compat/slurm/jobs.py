@@ -96,6 +96,11 @@ class Job:
     def __getitem__(self, name: str) -> Any:
         return self.row[name]
 
+    @property
+    def system_comment(self) -> str:
+        """The cause of a failure that the job's own output cannot tell of."""
+        return self["detail"] if self["reason"] in ("launch", "lost") else ""
+
     def label(self, name: str) -> str:
         return str(self["labels"].get(name, ""))
 

@@ -112,6 +112,7 @@ FIELDS: dict[str, Field[Job]] = columns.by_spelling(
     ("y Nice", "NICE", lambda job: -job["priority"]),
     ("E Dependency", "DEPENDENCY", lambda job: job.dependency or NULL),
     ("k Comment", "COMMENT", lambda job: job.label("comment") or NULL),
+    ("system_comment", "SYSTEM_COMMENT", lambda job: job.system_comment or NULL),
     ("w WCKey", "WCKEY", lambda job: job.label("wckey") or NULL),
     ("v Reservation", "RESERVATION", lambda job: job.label("reservation") or NULL),
     ("o Command", "COMMAND", lambda job: job.label("script") or NULL),

@@ -63,6 +63,7 @@ def of_job(job: Job) -> Record:
         {"Command": job.label("script") or NULL},
         {"WorkDir": job["cwd"]},
         {"Comment": job.label("comment")} if job.label("comment") else {},
+        {"SystemComment": job.system_comment} if job.system_comment else {},
         {"StdErr": job["error"]} if job["error"] else {},
         {"StdOut": job["output"]} if job["output"] else {},
         {"TresPerNode": job.gres} if job.gres else {},

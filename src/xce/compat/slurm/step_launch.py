@@ -183,7 +183,9 @@ def _streams(given: Given, place: Place, job: Variables, task: Variables) -> tup
         text = given.text(key, "all")
         if text.lower() == "all" or text == rank:
             return own
-        return os.devnull if text.lower() == "none" or text.isdecimal() else fill_pattern(text, known)
+        if text.lower() == "none" or text.isdecimal():
+            return os.devnull
+        return fill_pattern(text, known).lstrip("" if text.startswith("/") else "/")  # a job's name may start with one
 
     output = path("--output", None)
     return path("--input", "-"), output, path("--error", None) if "--error" in given else output

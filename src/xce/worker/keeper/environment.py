@@ -12,8 +12,10 @@ from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.template_values import Setting
 
 _LISTING = templates.LISTING.encode()
-# Open MPI runs the first of these that it finds, as it would ssh.
-_AGENT = b" : ".join(b"%s launch --shell --host" % xce for xce in (b"xce", os.fsencode(sys.executable) + b" -m xce"))
+# Open MPI runs the first of these that it finds, as it would ssh. It chooses its ranks' folder itself.
+_AGENT = b" : ".join(
+    b"%s launch --cwd / --shell --host" % xce for xce in (b"xce", os.fsencode(sys.executable) + b" -m xce")
+)
 _MPI_HOST_FILE = (b"OMPI_MCA_orte_default_hostfile", b"PRTE_MCA_prte_default_hostfile")  # versions 4 and 5
 _MPI = {
     b"OMPI_MCA_plm_rsh_agent": _AGENT,

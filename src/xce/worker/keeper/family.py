@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from xce.worker.keeper import cgroups, procs
+from xce.worker.keeper import cgroups, procs, stop_notice
 from xce.worker.keeper.actions import Kill
 from xce.worker.keeper.findings import NEVER_STARTED
+from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.marks import mark_of, mark_on
 from xce.worker.keeper.notes import Note, Stage, read_note
 from xce.worker.keeper.observations import Exit, Sample
 from xce.worker.keeper.pool import Handle
@@ -21,9 +23,11 @@ from xce.worker.keeper.tasks import PROCESS_NAME
 class Family:
     note: Note
     note_path: str
+    folder: Folder
     handle: Handle | None = None  # None if the launcher is an earlier keeper's, or dead
     spawned: bool = False  # and the core was told
     killed_at_launch: bool = False
+    has_stop_notice: bool = False
     seen: set[procs.Identity] = field(default_factory=set)
 
     def members(self, table: procs.Table) -> list[procs.Process]:
@@ -33,10 +37,11 @@ class Family:
         roots += filter(None, map(table.find, self.seen))  # always: the launcher may die while the table is read
         if launcher is None or launcher.zombie:
             roots += filter(None, map(table.by_pid.get, cgroups.members(note.cgroups)))
-            # While a session has a member its number is not reused, so a stranger with that pid means it has none.
-            if note.main and (table.find(note.main) or note.main[0] not in table.by_pid):
-                session, began = note.main
-                roots += (each for each in table.by_pid.values() if each.session == session and each.started >= began)
+            if note.main:
+                session = (each for each in table.by_pid.values() if each.session == note.main[0])
+                # Once its leader is gone, the session's number may have passed to a stranger's.
+                certain, mark = table.find(note.main) is not None, mark_of(note.attempt)
+                roots += (each for each in session if certain or mark_on(each.pid, self.folder) == mark)
         found = table.with_descendants(roots)
         self.seen = {process.identity for process in found}
         return found
@@ -58,6 +63,7 @@ class Family:
         note = latest if latest is not None and latest.attempt == self.note.attempt else self.note
         if kill.scope is None:
             if time.monotonic() >= note.spared_until:
+                self._give_notice(kill.signal, table)
                 self.send(kill.signal, table)
             return
         chosen = self.members(table)
@@ -69,6 +75,12 @@ class Family:
         else:
             chosen = [process for process in chosen if process.identity != note.server]
         procs.send((process.pid for process in chosen), kill.signal)
+
+    def _give_notice(self, number: int, table: procs.Table) -> None:
+        if number != signal.SIGKILL:
+            self.has_stop_notice = True
+            terminated = self.members(table) if number == signal.SIGTERM else []
+            stop_notice.write(self.folder.stop_notice(self.note.attempt), (process.pid for process in terminated))
 
     def sample(self, table: procs.Table, memory_limit: int | None) -> Sample:
         members = self.members(table)

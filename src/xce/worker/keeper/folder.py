@@ -4,6 +4,7 @@ import os
 
 from xce.model.attempt import Attempt
 from xce.protocol.tasks import launch_socket
+from xce.worker.keeper import stop_notice
 
 ALREADY_KEPT = 3  # the exit status of a keeper that finds another at work
 
@@ -36,6 +37,9 @@ class Folder:
     def scratch_file(self, attempt: Attempt) -> str:
         """It starts empty, for the job's own processes on this host to share."""
         return f"{self.scripts}/{attempt}.scratch"
+
+    def stop_notice(self, attempt: Attempt) -> str:
+        return stop_notice.path_in(self.scripts, attempt.job, attempt.index, attempt.number)
 
     def task_socket(self, attempt: Attempt) -> str:
         """Where the process that takes its launches listens."""

@@ -22,6 +22,7 @@ from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.family import Family
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.launcher import Order, exit_of, tidy_up
+from xce.worker.keeper.marks import mark_of, mark_on
 from xce.worker.keeper.notes import Note, Stage, read_note, write_note
 from xce.worker.keeper.observations import Exit, Sample
 from xce.worker.keeper.pool import Handle, Pool
@@ -59,9 +60,11 @@ class Jobs:
         unknown, strays = [], self._strays.read()
         for name in os.listdir(self._folder.notes):
             path = os.path.join(self._folder.notes, name)
-            note = read_note(path)
-            if note is not None and (note.boot_id, note.inode) == (self._boot_id, os.stat(path).st_ino):
-                family = Family(note, path, seen=set(strays.get(note.attempt, ())))
+            if (note := read_note(path)) is None:
+                self._set_aside(path)
+                continue
+            if (note.boot_id, note.inode) == (self._boot_id, os.stat(path).st_ino):
+                family = Family(note, path, self._folder, seen=set(strays.get(note.attempt, ())))
                 if note.attempt in self._core.launched:
                     self.families[note.attempt] = family
                     continue
@@ -71,9 +74,29 @@ class Jobs:
                     continue
             remove_files(path)
         self._kill_unknown(unknown)
-        for attempt in self._core.launched - self.families.keys():
+        self._kill_unnoted(unnoted := self._core.launched - self.families.keys())
+        for attempt in unnoted:
             self._core.ended(attempt, Exit(time.monotonic()))
         self.poll()
+
+    def _set_aside(self, path: str) -> None:
+        aside = os.path.join(self._folder.path, f"note-{os.path.basename(path)}.damaged-{int(time.time())}")
+        log.error("%s cannot be read. It is set aside as %s, and a job that it told of counts as lost.", path, aside)
+        try:
+            os.rename(path, aside)
+        except OSError as error:
+            log.warning("%s stays where it is: %s", path, error.strerror)
+
+    def _kill_unnoted(self, attempts: set[Attempt]) -> None:
+        """They are about to be called lost, and must not run on unseen."""
+        deadline, marks = time.monotonic() + _DEATH_WITHIN, set(map(mark_of, attempts))
+        while marks and time.monotonic() < deadline:
+            table = procs.Table()
+            marked = (process for process in table.by_pid.values() if mark_on(process.pid, self._folder) in marks)
+            if not (living := table.with_descendants(marked)):
+                return
+            procs.send((process.pid for process in living), signal.SIGKILL)
+            time.sleep(0.01)
 
     def _kill_unknown(self, families: list[Family]) -> None:
         """Waits for their deaths, because the controller is about to hand their slots on."""
@@ -104,7 +127,8 @@ class Jobs:
         except OSError as error:
             self.refuse(attempt, f"cannot start a launcher: {error.strerror}")
             return False
-        self.families[attempt] = self._serving[handle] = Family(note, handle.note_path, self._pool.idle.pop())
+        family = Family(note, handle.note_path, self._folder, self._pool.idle.pop())
+        self.families[attempt] = self._serving[handle] = family
         return True
 
     def start(self, launch: Launch) -> None:
@@ -112,10 +136,10 @@ class Jobs:
         in_cgroup = launch.spec.memory_limit is not None and self._cgroups.memory is not None
         queue = config.queues.get(launch.spec.queue)
         starter = Starter(queue.starter, queue.starter_timeout) if queue and queue.starter else None
-        grace = seconds(config.kill_grace)
+        grace = stop_grace = seconds(config.kill_grace)
         if (handling := launch.spec.handling) and handling.on_cancel:  # or what a script leaves would have less
-            grace = max(grace, sum(wait for _, wait in handling.on_cancel) / 1000)
-        order = Order(launch, family.note, grace, in_cgroup, starter)
+            stop_grace = max(grace, sum(wait for _, wait in handling.on_cancel) / 1000)
+        order = Order(launch, family.note, grace, stop_grace, in_cgroup, starter)
         if family.handle is not None:
             try:
                 family.handle.channel.sendall(frame(msgpack.encode(order)))
@@ -135,6 +159,8 @@ class Jobs:
 
     def outcomes_are_spooled(self) -> None:
         for family in self._finished:
+            if family.has_stop_notice or family.handle is None:  # an earlier keeper may have written one
+                remove_files(self._folder.stop_notice(family.note.attempt))
             if family.handle is None:
                 tidy_up(family.note, self._folder)
                 remove_files(family.note_path)

@@ -11,7 +11,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, suppress
 
 from msgspec import Struct, msgpack, structs
@@ -21,7 +21,7 @@ from xce.model.resources import SLOTS
 from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
-from xce.worker.keeper import account, cgroups, procs
+from xce.worker.keeper import account, cgroups, procs, stop_notice
 from xce.worker.keeper.folder import Folder
 from xce.worker.keeper.notes import Note, Stage, write_note
 from xce.worker.keeper.observations import Exit
@@ -37,6 +37,7 @@ class Order(Struct, array_like=True, frozen=True, gc=False):
     launch: Launch
     note: Note
     kill_grace: float
+    stop_grace: float  # in its place, once the keeper has begun to stop the job
     limit_in_cgroup: bool
     starter: Starter | None
 
@@ -171,10 +172,12 @@ class Launcher:
             note.exit = structs.replace(end, post_failed=bool(execution and execution.post))  # until it has succeeded
             self._advance(note, Stage.EXITED, tell=True)
             console = note.server if execution and execution.console else None
-            _kill_descendants(order.kill_grace, console)
+            terminated = stop_notice.read(self._folder.stop_notice(note.attempt))
+            grace = order.kill_grace if terminated is None else order.stop_grace
+            _kill_descendants(grace, console, terminated or ())
             if execution and execution.post:
                 end = structs.replace(end, post_failed=not self._run_post(order, end))
-                _kill_descendants(order.kill_grace, console)
+                _kill_descendants(grace, console)
             with suppress(ChildProcessError):  # a console stays until its caller has had all of the output
                 while True:
                     os.wait()
@@ -182,7 +185,7 @@ class Launcher:
 
     def _run_post(self, order: Order, end: Exit) -> bool:
         """Whether it succeeded."""
-        order.note.spared_until = time.monotonic() + order.kill_grace
+        order.note.spared_until = time.monotonic() + order.stop_grace
         self._advance(order.note, Stage.EXITED, tell=False)
         try:
             with ExitStack() as cleanup:
@@ -247,8 +250,8 @@ def _has_children() -> bool:
     return True
 
 
-def _kill_descendants(grace: float, spared: procs.Identity | None = None) -> None:
-    """`spared` is a child that gets only SIGTERM, and is not waited for."""
+def _kill_descendants(grace: float, spared: procs.Identity | None = None, terminated: Container[int] = ()) -> None:
+    """`spared` is a child that gets only SIGTERM, and is not waited for. The `terminated` have had theirs."""
 
     def descendants() -> list[procs.Process]:
         table = procs.Table()
@@ -258,8 +261,8 @@ def _kill_descendants(grace: float, spared: procs.Identity | None = None) -> Non
         return [process.pid for process in descendants() if process.identity != spared]
 
     family = descendants()
-    for number in (signal.SIGTERM, signal.SIGCONT):
-        procs.send((process.pid for process in family), number)
+    procs.send((process.pid for process in family if process.pid not in terminated), signal.SIGTERM)
+    procs.send((process.pid for process in family), signal.SIGCONT)
     deadline, pause = time.monotonic() + grace, 0.001
     while _has_children() and (spared is None or not procs.is_alive(spared) or others()):
         if time.monotonic() >= deadline:

@@ -103,7 +103,7 @@ class Program:
         write_host_files(self._launch, self._command, self._folder, self._owner)
         argv = _arguments(self._launch, self._command, self._folder, self._owner)
         if self._execution.pre:
-            argv[:0] = _SHELL, b"-c", _AFTER_PRE, b"xce", self._execution.pre
+            argv[:0] = *_transparent_shell(), b"-c", _AFTER_PRE, b"xce", self._execution.pre
         if starter is not None:
             argv[:0] = map(os.fsencode, shlex.split(starter.command))
         if self._launch.spec.has_result:
@@ -239,6 +239,11 @@ class Program:
             os.write(failures, str(failure).encode())
         finally:
             os._exit(127)
+
+
+def _transparent_shell() -> list[bytes]:
+    """Dash drops exported functions, and other variables with odd names. With -p, bash reads no BASH_ENV."""
+    return [b"/bin/bash", b"-p"] if os.access("/bin/bash", os.X_OK) else [_SHELL]
 
 
 def _come_back(umask: int) -> None:

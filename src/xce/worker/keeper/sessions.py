@@ -73,6 +73,15 @@ def take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
+def open_output(cwd: str, path: str, *, append: bool) -> int:
+    """A missing output folder is made, but never `cwd` itself."""
+    path, flags = os.path.join(cwd, path), os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+    if not os.path.exists(os.path.dirname(path)):
+        os.stat(cwd)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    return os.open(path, flags | (0 if append else os.O_TRUNC), 0o666)
+
+
 class Session:
     def __init__(self, host: str, variables: Variables) -> None:
         self.channel = Channel()
@@ -133,9 +142,6 @@ class Session:
 
     def _start(self, start: tasks.Start) -> None:
         self._owes_finish, cwd = True, start.cwd
-        if not os.path.isdir(cwd):
-            self._complain(f"there is no folder {cwd}, so tasks start in /")
-            cwd = "/"
         common = self._variables.defaults | start.environment | self._variables.imposed
         common |= {"PWD": cwd, "XCE_TASKS": str(start.tasks)}
         emptied: set[str] = set()
@@ -170,10 +176,9 @@ class Session:
                     reading, writing = os.pipe()
                     self._read_from(reading, _Outlet(target, os.fsencode(order.label), start.tasks > 1))
                     return given(writing)
-                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
-                flags |= 0 if order.append or target in emptied else os.O_TRUNC
+                append = order.append or target in emptied
                 emptied.add(target)
-                return given(os.open(os.path.join(cwd, target), flags, 0o666))
+                return given(open_output(cwd, target, append=append))
 
             if start.terminal and order.rank == 0:
                 near, far = os.openpty()
