@@ -36,16 +36,18 @@ def _add_controller_option(parser: Parser) -> None:
     )
 
 
-def _add_shared_options(parser: Parser) -> None:
+def _parse_with_shared_options(parser: Parser, argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--join", metavar="TOKEN", help="from `xce host invite`; needed only the first time")
     parser.add_argument("--log-format", choices=logs.FORMATS, help="of what it writes to stderr (text)")
+    arguments = parser.parse_args(argv)
+    if arguments.log_format:
+        os.environ[logs.FORMAT_VARIABLE] = arguments.log_format
+    return arguments
 
 
 def _home_and_name(role: str, arguments: argparse.Namespace, listen: str | None = None) -> tuple[Home, str]:
     from xce.cli import joining
 
-    if arguments.log_format:
-        os.environ[logs.FORMAT_VARIABLE] = arguments.log_format
     home, name = Home.find(for_site=bool(arguments.join)), getattr(arguments, "name", None)
     if arguments.join:
         name = joining.join(home, arguments.join, role, name, getattr(arguments, "controller", []), listen)
@@ -65,8 +67,7 @@ def controller(prog: str, argv: list[str]) -> None:
         metavar="HOST:PORT",
         help="by default as at --join, the first free address from `xce init`, or any port on loopback",
     )
-    _add_shared_options(parser)
-    arguments = parser.parse_args(argv)
+    arguments = _parse_with_shared_options(parser, argv)
     listen = arguments.listen
     if arguments.join and (listen is None or listen[0] in ("0.0.0.0", "::") or not listen[1]):
         raise BadInput("With --join, give --listen the address at which other machines reach this one.")
@@ -91,9 +92,8 @@ def scheduler(prog: str, argv: list[str]) -> int | None:
         "xce scheduler\nxce_scheduler -s $XCE_HOME/recording --sim-verify",
     )
     _add_controller_option(parser)
-    _add_shared_options(parser)
     sim.add_replay_options(parser)
-    arguments = parser.parse_args(argv)
+    arguments = _parse_with_shared_options(parser, argv)
     if (status := sim.replay_if_asked(arguments)) is not None:
         return status
 
@@ -121,10 +121,8 @@ def worker(prog: str, argv: list[str]) -> None:
         help="a resource that this host has; repeatable",
     )
     _add_controller_option(parser)
-    _add_shared_options(parser)
-    arguments = parser.parse_args(argv)
+    arguments = _parse_with_shared_options(parser, argv)
 
-    from xce.net import logs
     from xce.net.runtime import run_daemon
     from xce.worker.daemon import WorkerDaemon
     from xce.worker.machine import discover
@@ -153,8 +151,7 @@ def api(prog: str, argv: list[str]) -> None:
     parser.add_argument("--key", metavar="FILE", help="that certificate's key, unless it is in the same file")
     parser.add_argument("--on-demand", action="store_true", help=argparse.SUPPRESS)  # for `xce up`
     _add_controller_option(parser)
-    _add_shared_options(parser)
-    arguments = parser.parse_args(argv)
+    arguments = _parse_with_shared_options(parser, argv)
     if arguments.key and not arguments.cert:
         raise BadInput("--key needs --cert too.")
     home, name = (Home.find(), default_name()) if arguments.on_demand else _home_and_name("api", arguments)
