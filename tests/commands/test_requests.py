@@ -55,7 +55,7 @@ def test_a_job_learns_its_alternative_and_a_reservation_runs_out(idle, connectio
     )
     assert idle.xce("run", "--resource", "mx=1", "--after-start", brief, "--", "echo", "next").stdout == "next\n"
     assert (idle.await_lines("got"), states(idle, holder), states(idle, brief)) == (["mx"], ["RUN"], ["RUN"])
-    assert fields(long_row(connection, brief), "alternative resources") == (2, {"mx": 1})
+    assert long_row(connection, brief)["resources"] == {"mx": 1}
 
 
 def test_each_element_follows_its_partner(idle, gate):

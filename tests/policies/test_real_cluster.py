@@ -240,5 +240,6 @@ def test_why_says_so_when_there_is_no_scheduler(cluster):
     site = Site(cluster)
     job = cluster.submit("true", "--begin", "+1h")
     until(lambda: kinds(cluster, job) == ["begin", "hosts"])
+    until(lambda: cluster.xce("sim", "replay", status=None).returncode == 0, "the recording to reach the disk")
     site.scheduler.kill()
     until(lambda: "no scheduler is connected" in cluster.xce("why", job).stdout)

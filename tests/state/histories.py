@@ -104,7 +104,7 @@ class Author:
             retry_mem=self.pick(0, 150),
             requeue_on=self.pick((), (), (1,)),
             rerun_lost=not self.rarely(),
-            stays_pending=self.rarely(),
+            stays_pending=self.rarely(3),
             rare=self.pick(
                 *[None] * 5,
                 Rare(deadline=self.state.now + 40),

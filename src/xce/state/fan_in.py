@@ -25,7 +25,10 @@ class FanIn:
         It changes nothing and returns None if more than that follows, such as a verdict on the whole.
         """
         decisive, settled = isinstance(self.condition, AnyOf), []
-        for place in {place for news in heard for place in self._places[news]}:
+        places = {place for news in heard for place in self._places[news]}
+        if len(places) == len(self._parts):  # then it is no dearer to judge the whole
+            return None
+        for place in places:
             if (left := left_of(part := self._parts[place])) != part:
                 if not isinstance(left, Known) or left.met == decisive or isinstance(part, Paired):
                     return None
