@@ -9,8 +9,10 @@ import re
 import subprocess
 import tomllib
 import typing
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 import xce
@@ -59,6 +61,8 @@ def of_parser(command, parser):
             needed.append(names[-1])
         takes = {0: "flag", None: "one value", "?": "optional value"}.get(action.nargs, "several values")
         is_plain = isinstance(action.default, str | int) and action.default not in (False, "", argparse.SUPPRESS)
+        if not action.option_strings:  # an operand may come to take more
+            takes = takes == "several values" and takes
         traits = [takes, is_plain and action.nargs != 0 and f"default {action.default}"]
         traits += isinstance(action, argparse._AppendAction) and "repeatable", *_choices(action.choices or ())
         for name in names:
@@ -101,7 +105,7 @@ def routes():
             route, parameters = f"{method.upper()} {path}", operation.get("parameters", ())
             yield route, requires(sorted(each["name"] for each in parameters if each["required"]))
             for parameter in parameters:
-                yield f"{route} {parameter['name']}", f"in the {parameter['in']}", *_traits(parameter["schema"])
+                yield f"{route} {parameter['name']}", f"in the {parameter['in']}", *_input(parameter["schema"])
             for content in operation.get("requestBody", {}).get("content", {}).values():
                 yield route, f"takes {_type(content['schema'])}"
             for status, reply in operation["responses"].items():
@@ -113,19 +117,25 @@ def routes():
 
 
 def bodies():
-    document = app._document()
-    taken = {
-        _type(content["schema"])
-        for operations in document["paths"].values()
-        for operation in operations.values()
-        for content in operation.get("requestBody", {}).get("content", {}).values()
-    }
-    for name, schema in document["components"]["schemas"].items():
+    yield from of_bodies(app._document())
+    yield "Obstacle.kind", *_choices(verdict._KINDS.values())
+
+
+def of_bodies(document):
+    def within(part):
+        for name in set(re.findall(r"#/components/schemas/(\w+)", json.dumps(part))):
+            yield from (name, *within(schemas[name]))
+
+    schemas = document["components"]["schemas"]
+    taken = {*within([each.get("requestBody") for path in document["paths"].values() for each in path.values()])}
+    for name, schema in schemas.items():
         needed = schema.get("required", ())
         yield name, name in taken and requires(sorted(needed)), *_choices(schema.get("enum", ()))
         for field, its in schema.get("properties", {}).items():
-            yield f"{name}.{field}", *_traits(its), name not in taken and field in needed and "always there"
-    yield "Obstacle.kind", *_choices(verdict._KINDS.values())
+            if name in taken:
+                yield f"{name}.{field}", *_input(its)
+            else:
+                yield f"{name}.{field}", _type(its), *_values(its), field in needed and "always there"
 
 
 def configuration():
@@ -139,7 +149,7 @@ def configuration():
                 definition = document["$defs"][name]
                 yield ".".join(path) or "the file", requires(definition["required"])
                 for key, its in definition["properties"].items():
-                    yield ".".join([*path, key]), *_traits(its, named=False)
+                    yield ".".join([*path, key]), *_input(its, named=False)
                     yield from keys([*path, key], its, {*within, name})
 
     return keys([], document, set())
@@ -161,8 +171,22 @@ def _type(schema, named=True):
     return schema.get("format") or (kind if isinstance(kind, str) else " or ".join(sorted(kind)))
 
 
-def _traits(schema, named=True):
-    yield _type(schema, named)
+def _forms(schema, named):
+    """Each type that it allows, with no `or` left in any."""
+    for each in _alternatives(schema):
+        if each is not schema:
+            yield from _forms(each, named)
+        elif inner := each.get("items") or each.get("additionalProperties"):
+            yield from (f"{each['type']} of {form}" for form in _forms(inner, named))
+        else:
+            yield from _type(each, named).split(" or ")
+
+
+def _input(schema, named=True):
+    return *(f"takes {form}" for form in _forms(schema, named)), *_values(schema)
+
+
+def _values(schema):
     if isinstance(schema.get("default"), str | int | float):
         yield f"default {json.dumps(schema['default'])}"
     for each in _alternatives(schema):
@@ -179,10 +203,10 @@ def of_object(name, thing):
         yield from _of_function(name, thing) if callable(thing) else [(name, type(thing).__name__)]
     elif typing.is_typeddict(thing):
         yield name, requires(sorted(thing.__required_keys__))
-        yield from _of_fields(name, thing)
+        yield from ((f"{name}.{field}", *_input_hint(hint)) for field, hint in typing.get_type_hints(thing).items())
     else:
         yield name, *(f"derives from {base.__name__}" for base in thing.__mro__[1:-1])
-        yield from _of_fields(name, thing)
+        yield from ((f"{name}.{field}", *_hint(hint)) for field, hint in typing.get_type_hints(thing).items())
         if dataclasses.is_dataclass(thing) or issubclass(thing, Exception):
             return  # only XCE makes these
         yield from _of_function(name, thing)
@@ -191,11 +215,6 @@ def of_object(name, thing):
                 yield name, f"has {member}"
             elif not member.startswith("_"):
                 yield from _of_function(f"{name}.{member}", function)
-
-
-def _of_fields(name, owner):
-    for field, hint in typing.get_type_hints(owner).items():
-        yield f"{name}.{field}", *_hint(hint)
 
 
 def _of_function(name, function):
@@ -216,7 +235,7 @@ def _of_function(name, function):
         if typing.get_origin(each.annotation) is typing.Unpack:
             yield subject, *(f"has {key}" for key in typing.get_args(each.annotation)[0].__annotations__)
         elif each.annotation is not each.empty:
-            yield subject, *_hint(each.annotation)
+            yield subject, *_input_hint(each.annotation)
 
 
 def _hint(hint):
@@ -237,6 +256,18 @@ def _hint(hint):
         return "None" if part is type(None) else "..." if part is ... else getattr(part, "__name__", repr(part))
 
     return text(hint), *_choices(values)
+
+
+def _input_hint(hint):
+    def forms(part):
+        origin, arguments = typing.get_origin(part), typing.get_args(part)
+        if origin in (typing.Union, type(int | str)):
+            return [form for each in arguments for form in forms(each)]
+        if origin in (Iterable, Sequence, Mapping):
+            return [f"{origin.__name__}[{', '.join(each)}]" for each in product(*map(forms, arguments))]
+        return _hint(part)[:1]
+
+    return *(f"takes {form}" for form in forms(hint)), *_hint(hint)[1:]
 
 
 def variables_read():

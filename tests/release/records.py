@@ -4,7 +4,6 @@ import typing
 
 from msgspec import inspect
 
-from tests.release.surface import requires
 from xce.model.attempt import Ending
 from xce.model.config import Config
 from xce.model.facts import Entry
@@ -59,7 +58,8 @@ def of_roots(roots):
         seen.add(record.cls)
         name, by_position = record.cls.__name__, getattr(record, "array_like", True)
         tag = getattr(record, "tag", None)
-        yield name, tag and f"tag {tag}", requires([field.encode_name for field in record.fields if field.required])
+        needed = " ".join(field.encode_name for field in record.fields if field.required)  # by older readers too
+        yield name, tag and f"tag {tag}", f"needs {needed or 'nothing'}"
         for place, field in enumerate(record.fields):
             choices = []
             yield f"{name}.{field.encode_name}", _text(field.type, choices, waiting), by_position and f"at {place}"

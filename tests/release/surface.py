@@ -1,7 +1,7 @@
 """The record of the public surface: its file, and what counts as breaking it.
 
 A surface is {section: {subject: traits}}. Whatever may grow, such as the choices of an option, has a trait for each
-member. Whatever may not, such as a type or the list of what is required, is a single trait.
+member. So has the type of an input. Whatever may not, such as the type of an output, is a single trait.
 """
 
 from collections import defaultdict
@@ -23,8 +23,18 @@ def section(entries):
 
 
 def requires(names):
-    """One trait, so that a new demand on the caller is a change."""
-    return f"requires {' '.join(names) or 'nothing'}"
+    """One trait, so that a new demand on the caller is a change. A demand may be dropped."""
+    return f"requires {', '.join(names) or 'nothing'}"
+
+
+def _demands(trait):
+    return set(trait.removeprefix("requires ").split(", ")) - {"nothing"}
+
+
+def _is_relaxed(trait, now):
+    return trait.startswith("requires ") and any(
+        each.startswith("requires ") and _demands(each) <= _demands(trait) for each in now
+    )
 
 
 def format_surface(surface):
@@ -61,6 +71,6 @@ def breaches(before, now):
             has = now.get(title, {}).get(subject)
             if has is None:
                 found.append(f"[{title}] {subject} is gone")
-            elif lost := traits - has:
+            elif lost := {trait for trait in traits - has if not _is_relaxed(trait, has)}:
                 found.append(f"[{title}] {subject} was {sorted(lost)}, and is {sorted(has - traits)}")
     return found

@@ -2,7 +2,9 @@
 
 import argparse
 import dataclasses
+from collections.abc import Iterable
 
+import msgspec
 import pytest
 from msgspec import defstruct
 
@@ -59,6 +61,8 @@ def command(**options):
         ("--new", {}, False),
         ("new", {"nargs": "?"}, False),
         ("--to", {"choices": ["a", "b", "c"], "default": "a"}, False),
+        ("job", {"nargs": "+"}, False),
+        ("job", {"nargs": "*"}, False),
         ("--to", None, True),
         ("--to", {"choices": ["a"], "default": "a"}, True),
         ("--to", {"choices": ["a", "b"], "default": "b"}, True),
@@ -75,6 +79,7 @@ def test_what_breaks_a_command(name, settings, breaking):
     ("function", "breaking"),
     [
         (lambda job, timeout=None, more=1, *, force=False, yet_more=2: 0, False),
+        (lambda job=None, timeout=None, *, force=False: 0, False),
         (lambda job, more=1, timeout=None, *, force=False: 0, True),
         (lambda job, timeout=None, *, force=False, more: 0, True),
         (lambda job, timeout=5, *, force=False: 0, True),
@@ -87,6 +92,35 @@ def test_what_breaks_a_command(name, settings, breaking):
 def test_what_breaks_a_function(function, breaking):
     before = declared.of_object("f", lambda job, timeout=None, *, force=False: 0)
     assert breaks(before, declared.of_object("f", function)) == breaking
+
+
+def body(kind, *, taken):
+    outer = defstruct("Outer", [("inner", defstruct("Inner", [("field", kind)]))])
+    (schema,), schemas = msgspec.json.schema_components([outer], ref_template="#/components/schemas/{name}")
+    operation = {"requestBody" if taken else "responses": schema}
+    return declared.of_bodies({"paths": {"/": {"post": operation}}, "components": {"schemas": schemas}})
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"), [(str, str | int), (list[str], list[str | int]), (dict[str, str], dict[str, str | None] | None)]
+)
+def test_a_request_may_take_more_but_a_reply_may_not_give_more(narrow, wide):
+    assert not breaks(body(narrow, taken=True), body(wide, taken=True))
+    assert breaks(body(wide, taken=True), body(narrow, taken=True))
+    assert breaks(body(narrow, taken=False), body(wide, taken=False))
+
+
+def test_a_function_may_take_more_but_may_not_return_more():
+    def typed(**hints):
+        def function(job): ...
+
+        function.__annotations__ = hints
+        return declared.of_object("f", function)
+
+    narrow, wide = Iterable[int], Iterable[int | str] | int
+    assert not breaks(typed(job=narrow), typed(job=wide))
+    assert breaks(typed(job=wide), typed(job=narrow))
+    assert breaks(typed(**{"return": narrow}), typed(**{"return": wide}))
 
 
 def test_what_breaks_a_class():
