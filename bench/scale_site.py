@@ -54,7 +54,7 @@ class Site(Cluster):
         self.run_scheduler()
         self.daemons["api"] = self.start("api", "--listen", f"127.0.0.1:{free_port()}")
         self._api = until(lambda: self.call("Status")["api"], "the API server", PATIENCE)
-        self._token = tokens.create(self.connection)
+        self._token = tokens.create(self.connection, "bench", 86_400_000)
 
     def get(self, path):
         request = urllib.request.Request(self._api + path, headers={"Authorization": f"Bearer {self._token}"})

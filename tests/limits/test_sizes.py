@@ -4,7 +4,7 @@ import gzip
 import select
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +14,8 @@ from tests.compat.tools import path_of
 from tests.harness import PATIENCE
 from tests.limits.caps import capped
 from xce.api import limits as http
+from xce.client import tokens
+from xce.client.connection import Connection
 from xce.compat.lsf import logic
 from xce.home import Home, short_path
 from xce.model import limits, selection
@@ -61,6 +63,7 @@ OPTIONS = [
     ("xce", lambda n: [f"--label=k{key}=v" for key in range(n)], limits.LABELS, "32"),
     ("xce", lambda n: ("--output", "/" + "x" * (n - 1)), limits.PATH_BYTES, "4095"),
     ("xce", lambda n: ("--hosts", n), limits.HOSTS_PER_JOB, "10,000"),
+    ("xce", lambda n: ("--total-cpus", n), limits.TASKS, "1,048,576"),
     ("xce", lambda n: ("--priority", n), limits.PRIORITY, "1,000,000"),
     ("xce", lambda n: ("--time", f"{n}d"), 3650, "3650d"),
 ]
@@ -166,6 +169,7 @@ def test_a_configuration_whose_aliases_expand_hugely_is_refused(site):
         ("submit(['true'] + ['x' * 100_000] * 42)", "limit of 4M"),
         ("submit(['true'], env={f'V{n}': 'x' * 100_000 for n in range(21)})", "limit of 2M"),
         ("submit(['x' * 100_000] * 1020)", "limit of 128M"),
+        ("events(*range(1, 1002))", "up to 1,000"),
     ],
 )
 def test_the_python_client_refuses(site, call, named):
@@ -188,6 +192,24 @@ def test_http_takes_a_job_up_to_its_limit(site, body, most, named):
     held = {"command": ["true"], "hold": True}
     site.api.post("/jobs", 201, json=held | body(most))
     assert named in site.api.post("/jobs", 400, json=held | body(most + 1))["error"]
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "most", "unit"),
+    [("/jobs", "limit", http.LARGEST_PAGE, ""), ("/jobs/ENDED/wait", "timeout", http.LONGEST_WAIT, "s")],
+)
+def test_http_takes_a_parameter_up_to_its_limit(site, path, name, most, unit):
+    path = path.replace("ENDED", str(site.api.submit()))
+    site.api.get(path, **{name: f"{most}{unit}"})
+    assert str(most) in site.api.get(path, 400, **{name: f"{most + 1}{unit}"})["error"]
+
+
+def test_a_user_at_the_limit_of_tokens_is_refused_until_one_is_revoked(site):
+    with closing(Connection(Home(str(site.home)))) as connection:
+        made = [tokens.create(connection, "", 600_000) for _ in range(limits.TOKENS_PER_USER - 1)]  # the site has one
+    assert "1,000 tokens" in refusal(site, "xce", "token", "create")
+    site.xce("token", "revoke", made.pop())
+    site.xce("token", "revoke", *made, site.xce("token", "create").stdout.strip())
 
 
 def reply_to_endless(site, start, more):

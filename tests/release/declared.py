@@ -26,6 +26,7 @@ from xce.compat.options import is_required
 from xce.model import config_file
 from xce.scheduler import verdict
 from xce.sim.debugger import Debugger
+from xce.state.effects import EventName
 
 PACKAGE = Path(xce.__file__).parent
 INTERNAL = "XCE_INTERNAL_"
@@ -118,6 +119,7 @@ def routes():
 
 def bodies():
     yield from of_bodies(app._document())
+    yield "Event.event", *_choices(typing.get_args(EventName))
     yield "Obstacle.kind", *_choices(verdict._KINDS.values())
 
 

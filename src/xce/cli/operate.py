@@ -41,8 +41,9 @@ def host(prog: str, argv: list[str]) -> int:
         return command
 
     for name, (summary, _) in _HOST_ACTIONS.items():
-        action(name, summary, " --reason 'bad fan'").add_argument(
-            "--reason", type=checked(parse_text), default="", help="shown by `xce hosts`"
+        shuts = name in ("close", "lock")
+        action(name, summary, " --reason 'bad fan'" * shuts).add_argument(
+            "--reason", type=checked(parse_text), default="", help="shown by `xce hosts`" if shuts else "for the log"
         )
     drain = action("drain", "close it, and wait until its jobs have ended", " --timeout 2h")
     drain.add_argument("--reason", type=checked(parse_text), default="draining", help="shown by `xce hosts`")

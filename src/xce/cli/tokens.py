@@ -21,9 +21,7 @@ def token(prog: str, argv: list[str]) -> None:
 
     create = action("create", "print a new token, which is never shown again", "--name ci --expires 90d")
     create.add_argument("--name", type=checked(parse_text), default="", help="shown by `xce token list`")
-    create.add_argument(
-        "--expires", type=checked(_lifetime), default=tokens.DEFAULT_LIFE_MS, metavar="DURATION", help="(30d)"
-    )
+    create.add_argument("--expires", type=checked(_lifetime), default="30d", metavar="DURATION", help="(30d)")
     action("list", "list your tokens and dashboard sessions; an operator sees everybody's", "--json").add_json()
     action("revoke", "make tokens void at once", "3fa9c2d41b07").add_argument(
         "tokens", nargs="+", type=checked(parse_text), metavar="ID", help="from `xce token list`, or the token itself"

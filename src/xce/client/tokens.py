@@ -7,11 +7,10 @@ from xce.client.connection import Connection
 from xce.model.errors import XceError
 
 PREFIX = "xce_"
-DEFAULT_LIFE_MS = 30 * 86_400_000
 LINK_LIFE_MS = 5 * 60_000
 
 
-def create(connection: Connection, name: str = "", valid_for_ms: int = DEFAULT_LIFE_MS, kind: str = "bearer") -> str:
+def create(connection: Connection, name: str, valid_for_ms: int, kind: str = "bearer") -> str:
     """The cluster is told only the hash."""
     secret, home = PREFIX + os.urandom(24).hex(), os.fsencode(os.path.abspath(os.path.expanduser("~")))
     connection.write("CreateToken", secret_hash=digest(secret), valid_for=valid_for_ms, home=home, name=name, kind=kind)

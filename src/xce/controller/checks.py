@@ -4,13 +4,13 @@ from msgspec import msgpack, structs
 
 from xce.controller import admission, dependencies
 from xce.controller.caller import Caller
-from xce.controller.core import UserFact
 from xce.controller.job_options import check_string, store_blob, with_options
 from xce.controller.records import Records
 from xce.model import config_check, facts, limits, templates
 from xce.model.conditions import Known
 from xce.model.errors import BadInput, XceError, suggest
 from xce.model.execution import Execution
+from xce.model.facts import UserFact
 from xce.model.job import Job
 from xce.model.members import Invitation
 from xce.model.resources import SLOTS

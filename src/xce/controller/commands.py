@@ -14,8 +14,8 @@ from xce.model.errors import BadInput, XceError
 from xce.model.members import secret_hash
 from xce.model.tokens import UNUSABLE
 from xce.model.units import now_ms
+from xce.model.users import user_name
 from xce.net.link import Link
-from xce.net.listen import user_name
 from xce.net.runtime import race
 from xce.protocol.daemons import Vouch
 from xce.protocol.requests import Request

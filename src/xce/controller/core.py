@@ -14,29 +14,19 @@ from xce.controller.pipeline import Pipeline
 from xce.controller.sessions import Sessions
 from xce.model.attempt import Run, Standing
 from xce.model.facts import (
-    Configured,
-    Controlled,
     Elapsed,
     Elected,
-    Enrolled,
     Entry,
     HostBusy,
-    HostControlled,
     HostDiskFault,
     HostProbed,
-    Invited,
-    Modified,
     Purged,
-    QueueControlled,
     Reported,
-    RestoreReleased,
-    Revoked,
     RoundEnded,
     SchedulerChanged,
     Submitted,
-    TokenCreated,
-    TokenRevoked,
     Undelivered,
+    UserFact,
 )
 from xce.model.timings import Timings
 from xce.protocol import daemons
@@ -51,21 +41,6 @@ PURGE_EVERY_MS = 5000
 PURGE_AT_ONCE = 20_000
 PURGE_KEYS_AT_ONCE_MS = 60_000
 A_LEAP_MS = 60_000
-
-UserFact = (
-    Submitted
-    | Modified
-    | Controlled
-    | Configured
-    | HostControlled
-    | QueueControlled
-    | Invited
-    | Enrolled
-    | Revoked
-    | TokenCreated
-    | TokenRevoked
-    | RestoreReleased
-)
 
 
 class Controller:

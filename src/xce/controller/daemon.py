@@ -25,6 +25,7 @@ from xce.home import Daemon, Home, remove_files
 from xce.model import config_file, limits
 from xce.model.address import format_address
 from xce.model.facts import Configured
+from xce.model.users import user_name
 from xce.net import gateway, listen, ports, tls, vitals
 from xce.net.dial import Dialer
 from xce.net.link import Link
@@ -55,7 +56,7 @@ _decode_message = msgspec.msgpack.Decoder(ToController).decode
 class ControllerDaemon:
     def __init__(self, home: Home, host: str, port: int) -> None:
         self._home, self._host, self._port = home, host, port
-        self._owner, self._personal = Vouch(listen.user_name(os.geteuid()), os.geteuid()), home.cluster().personal
+        self._owner, self._personal = Vouch(user_name(os.geteuid()), os.geteuid()), home.cluster().personal
         self._tls, self._authority = tls.context(home, "controller", "local"), tls.Authority(home)
         self._dialer: Dialer[ToWorker] = Dialer(
             home, [], tls.context(home, "controller", "local", dialling=True), msgspec.msgpack.Decoder(ToWorker).decode

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from xce.controller import outbox
-from xce.controller.core import Controller, UserFact
+from xce.controller.core import Controller
 from xce.controller.forked import take_snapshot
 from xce.controller.outbox import Peer
-from xce.model.facts import Answer, Entry, encode_entry
+from xce.model.facts import Answer, Entry, UserFact, encode_entry
 from xce.model.limits import MIB
 from xce.model.timings import Timings
 from xce.model.units import now_ms, seconds

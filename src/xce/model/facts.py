@@ -261,13 +261,8 @@ class ResourcesProbed(_Fact, frozen=True):
     uses: dict[str, OutsideUse]
 
 
-Fact = (
-    Elected
-    | Restored
-    | Upgraded
-    | Purged
-    | Elapsed
-    | Submitted
+UserFact = (
+    Submitted
     | Modified
     | Controlled
     | Configured
@@ -279,6 +274,14 @@ Fact = (
     | TokenCreated
     | TokenRevoked
     | RestoreReleased
+)
+Fact = (
+    Elected
+    | Restored
+    | Upgraded
+    | Purged
+    | Elapsed
+    | UserFact
     | Dispatch
     | Preempt
     | Resume

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import pwd
 import socket
 import ssl
 import struct
@@ -12,6 +11,7 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 from xce.home import Daemon, Home, short_path
+from xce.model.users import user_name
 from xce.net.link import Link
 from xce.net.ports import BACKLOG
 from xce.net.shares import Connections, TooManyConnections
@@ -95,10 +95,3 @@ async def _first_request(link: Link[bytes], uid: int) -> None:
         if isinstance(error, ProtocolError):
             link.send({"error": f"The request is refused: {error}.", "status": 2})
         raise
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)  # as in a container

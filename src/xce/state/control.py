@@ -11,7 +11,7 @@ from xce.model.indices import IndexSet
 from xce.model.job import Job
 from xce.state import lifecycle, parts
 from xce.state.cluster import State
-from xce.state.effects import Effects, Signalled
+from xce.state.effects import Effects, EventName, Signalled
 
 _EVERYTHING = IndexSet([0, 1 << 40], 1 << 40)
 
@@ -29,10 +29,10 @@ class _Order:
     def runs(self) -> list[Run]:
         return [self.state.runs[attempt] for index, attempt in self.job.running.items() if index in self.chosen]
 
-    def note(self, indices: IndexSet, event: str, detail: str = "") -> None:
+    def note(self, indices: IndexSet, event: EventName, detail: str = "") -> None:
         lifecycle.note_many(self.state, self.job, indices, event, f"{detail}by {self.fact.user}", self.out)
 
-    def steer(self, runs: list[Run], event: str) -> None:
+    def steer(self, runs: list[Run], event: EventName) -> None:
         for run in runs:
             lifecycle.steer(run, self.out)
         self.note(IndexSet.of(run.attempt.index for run in runs), event)

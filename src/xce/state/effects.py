@@ -1,5 +1,7 @@
 """What `apply` says happened. Replies, orders to workers, the history and the scheduler's books follow from these."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from xce.model.attempt import Attempt, Ending, Run
@@ -9,6 +11,13 @@ from xce.model.host import SessionId
 from xce.model.job import Job
 from xce.model.past import Stint
 from xce.model.spec import Blobs
+
+# Programs compare a story's `event` with these.
+EventName = Literal[
+    "submitted", "held", "released", "modified", "ready", "stuck", "dispatched", "started", "signalled", "preempting",
+    "suspended", "resumed", "cancelling", "requeueing", "stopping", "unknown", "adopted", "stale", "freed", "epilog",
+    "requeued", "ended",
+]  # fmt: skip
 
 
 class _Effect(Struct, frozen=True, gc=False):
@@ -21,7 +30,7 @@ class JobEvent(_Effect, frozen=True):
     job: int
     index: int | None  # None is the job as a whole
     at: int
-    event: str
+    event: EventName
     detail: str
 
 

@@ -124,7 +124,7 @@ def _stale(state: State, host: Host, finding: Finding, run: Run | None, source: 
             if attempt.generation < state.generation:  # if it came again, it would pass for one that the backup lacks
                 state.ignored_outcomes.add((attempt, host.name))
             detail = f"{name} is over, and its outcome is ignored: {finding.describe() or finding.status}{source}"
-            out.append(JobEvent(attempt.job, attempt.index, state.now, "released", detail))
+            out.append(JobEvent(attempt.job, attempt.index, state.now, "freed", detail))
         return
     if run is None and not finding.extra:
         return  # a repeat of a start that has since ended

@@ -11,16 +11,16 @@ from xce.model.spec import JobSpec, output_paths
 from xce.model.units import format_time
 from xce.state import durations, fan_in, stints, verdicts
 from xce.state.cluster import State
-from xce.state.effects import AttemptEnded, Effects, HoldingsChanged, JobEnded, JobEvent, Steered, StintEnded
+from xce.state.effects import AttemptEnded, Effects, EventName, HoldingsChanged, JobEnded, JobEvent, Steered, StintEnded
 
 
 def note(
-    state: State, job: Job, index: int | None, event: str, detail: str, out: Effects, at: int | None = None
+    state: State, job: Job, index: int | None, event: EventName, detail: str, out: Effects, at: int | None = None
 ) -> None:
     out.append(JobEvent(job.id, index, at or state.now, event, detail))
 
 
-def note_many(state: State, job: Job, indices: IndexSet, event: str, detail: str, out: Effects) -> None:
+def note_many(state: State, job: Job, indices: IndexSet, event: EventName, detail: str, out: Effects) -> None:
     if len(indices) == 1:
         note(state, job, indices.bounds[0], event, detail, out)
     elif indices:
