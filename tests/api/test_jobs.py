@@ -16,7 +16,7 @@ def test_a_job_runs_in_the_home_folder_with_a_plain_environment(shared, api):
     assert "XCE_TEST_CLUSTER" not in variables  # the server's own environment stays its own
     row = api.get(f"/jobs/{job}")
     assert (row["exit_code"], row["memory_bytes"], row["time_limit_seconds"]) == (3, 64 << 20, 90)
-    assert row == shared.job(job) | {"array": None, "counts": {"EXIT": 1}}
+    assert row | {"item": None} == shared.job(job) | {"array": None, "counts": {"EXIT": 1}}
     assert row.keys() == shapes.Job.__annotations__.keys()
     assert api.get(f"/jobs/{job}/logs", tail=5) == "oops\n"
     assert api.all(f"/jobs/{job}/story", limit=2) == shared.json("story", job)

@@ -44,6 +44,17 @@ def test_with_no_command_each_line_is_a_shell_command_and_array_chooses_among_th
     assert [row["exit_code"] for row in idle.json("jobs", job)] == [0, 4]
 
 
+def test_listings_and_wait_name_an_elements_line(idle):
+    lines = f"# tests\ntrue\n\nexit 4 # alu\n: {'x' * 2000}\nnever\n"
+    job = int(idle.xce("submit", "--each-line", "-", "--hold", input=lines).stdout)
+    assert "ITEM" not in idle.xce("jobs", job).stdout
+    idle.xce("release", ran := f"{job}[1-3]")
+    assert f"Job {job}[2] (exit 4 # alu) ended as failed" in idle.xce("wait", ran, status=1).stderr
+    assert [row["item"] for row in idle.json("jobs", job)] == ["true", "exit 4 # alu", ": " + "x" * 1022, None]
+    header, failed = idle.xce("jobs", job, "--state", "EXIT").stdout.splitlines()
+    assert failed[header.index("ITEM") :].startswith("exit 4 # alu")
+
+
 def test_max_failures_stops_an_array_and_requeue_failed_finishes_it(idle):
     job = idle.submit("test $XCE_ARRAY_INDEX = 1 -o -e fixed", "--array", "1-6%1", "--max-failures", 2)
     assert "stopped at its limit of 2 failed" in idle.xce("wait", job, status=1).stderr

@@ -99,7 +99,8 @@ def test_jobs_that_have_left_memory_are_still_listed_depended_on_and_requeued(cl
     cluster.start_worker()
     good = cluster.submit("echo kept", "--name", "good")
     work = "echo $XCE_ARRAY_INDEX $WORD >> runs; [ $XCE_ARRAY_INDEX$XCE_ATTEMPT != 21 ]"
-    mixed = cluster.submit(work, "--array", "1-2", "--env", "WORD=recalled")
+    (cluster.work / "list").write_text("alu\nfpu\n")
+    mixed = cluster.submit(work, "--each-line", "list", "--env", "WORD=recalled")
     await_purge(cluster, good, mixed)
     end(controller)
     forgetful()
@@ -110,6 +111,7 @@ def test_jobs_that_have_left_memory_are_still_listed_depended_on_and_requeued(cl
         ("EXIT", "failed", 1, 1),
     ]
     assert [row["id"] for row in cluster.json("jobs", "--all", "--name", "go*")] == [good]
+    assert [row["item"] for row in cluster.json("jobs", "--all")] == [None, "alu", "fpu"]
     assert "DONE" in cluster.story(good)
     cluster.await_host("w1")
     assert cluster.xce("logs", good).stdout == "kept\n"

@@ -34,13 +34,17 @@ def jobs(prog: str, argv: list[str]) -> None:
     if arguments.json:
         print_json_list(found)
     elif lines := [_job_line(row) for row in found]:
-        headers = "JOB", "STATE", "NAME", "USER", "QUEUE", "HOST", "TIME", "DETAIL"
-        print_table(headers, lines, shrink=("NAME", "HOST", "DETAIL"), spare=("USER", "QUEUE", "HOST", "TIME"))
+        headers = ["JOB", "STATE", "NAME", "ITEM", "USER", "QUEUE", "HOST", "TIME", "DETAIL"]
+        item = headers.index("ITEM")
+        if not any(line[item] for line in lines):
+            for line in headers, *lines:
+                del line[item]
+        print_table(headers, lines, shrink=("NAME", "ITEM", "HOST", "DETAIL"), spare=("USER", "QUEUE", "HOST", "TIME"))
     else:
         say("No active job matches; --all includes ended ones." if states == ACTIVE else "No job matches.")
 
 
-def _job_line(row: Row) -> Sequence[object]:
+def _job_line(row: Row) -> list[str | None]:
     ran = None
     if row.get("started_at"):
         end = datetime.fromisoformat(row["finished_at"]) if row.get("finished_at") else datetime.now(UTC)
@@ -48,7 +52,7 @@ def _job_line(row: Row) -> Sequence[object]:
         ran = f"{elapsed:.1f}s" if elapsed < 10 else format_duration(round(elapsed) * 1000)
     detail = f"{row['reason']}: {row['detail']}" if row.get("reason") else row.get("detail")
     hosts = ",".join(row.get("hosts", ()))
-    return row_name(row), row["state"], row["name"], row["user"], row["queue"], hosts, ran, detail
+    return [row_name(row), row["state"], row["name"], row.get("item"), row["user"], row["queue"], hosts, ran, detail]
 
 
 def story(prog: str, argv: list[str]) -> None:

@@ -65,7 +65,8 @@ def _explain_failures(connection: Connection, refs: list[Ref], failed: int) -> N
         return
     failures = rows(connection, refs, ["EXIT"], each=False)
     for row in islice(failures, _FAILURES_SHOWN):
-        say(f"Job {row_name(row)} ended as {row['reason']}: {row['detail']}.")
+        item = f" ({row['item']})" if row["item"] else ""
+        say(f"Job {row_name(row)}{item} ended as {row['reason']}: {row['detail']}.")
     if next(failures, None):
         say("More have failed; `xce jobs` with --state EXIT lists them all.")
 

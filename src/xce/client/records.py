@@ -25,6 +25,7 @@ class Job:
     exit_code: int | None
     signal: int | None
     name: str
+    item: str | None
     user: str
     queue: str
     hosts: tuple[str, ...]

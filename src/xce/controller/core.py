@@ -208,13 +208,17 @@ class Controller:
             if not (wanted and self.sessions.send(host, self._launch(run, host))):
                 self.pipeline.propose(Undelivered(run.attempt, host if run.parts else None))
 
+    def item_list(self, name: str) -> list[bytes]:
+        """Of a job that is in memory."""
+        if name not in self._item_lists:
+            self._item_lists[name] = msgpack.decode(self.state.blobs[name])
+        return self._item_lists[name]
+
     def _launch(self, run: Run, host: str) -> Launch:
         spec, blobs = self.state.jobs[run.attempt.job].spec, self.state.blobs
         item = None
         if spec.items is not None and spec.items in blobs:
-            if spec.items not in self._item_lists:
-                self._item_lists[spec.items] = msgpack.decode(blobs[spec.items])
-            item = self._item_lists[spec.items][run.attempt.index - 1]
+            item = self.item_list(spec.items)[run.attempt.index - 1]
         # A job adopted after a restore has no command. Its keeper then ends it, and says why.
         command, environment = blobs.get(spec.command, b""), blobs.get(spec.environment, b"")
         spec = (run.spec or spec).as_placed(run.allocation, host)

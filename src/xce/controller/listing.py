@@ -5,9 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from fnmatch import translate
 
+from msgspec import msgpack
+
 from xce.controller.caller import Caller
 from xce.controller.primary import Primary
 from xce.controller.records import Records
+from xce.model import limits
 from xce.model.errors import BadInput
 from xce.model.indices import IndexSet
 from xce.model.job import Job
@@ -112,8 +115,35 @@ async def page(primary: Primary, records: Records, caller: Caller, request: requ
         await _add_commands(
             primary, [(row, jobs[row["id"]]) for row in rows.rows if caller.may_control(jobs[row["id"]])]
         )
+    else:
+        await _add_items(primary, caller, rows.rows, jobs, request.brief)
+        if resume is None:
+            primary.items_being_listed = {}
     passed = [request.jobs[number] for number in missing if resume is None or number < resume[0]]
     return {"rows": rows.rows, "next": resume, "missing": passed}
+
+
+async def _add_items(
+    primary: Primary, caller: Caller, rows: list[views.Row], jobs: dict[int, Job], brief: bool
+) -> None:
+    """An item is as private as a command. Elements that were never dispatched share a row, which has none."""
+    for row in rows:
+        job = jobs[row["id"]]
+        if not brief:
+            row["item"] = None
+        if job.spec.items and "indices" not in row and caller.may_control(job):
+            for item in (await _item_list(primary, job.spec.items))[row["index"] - 1 : row["index"]]:
+                row["item"] = item.decode(errors="backslashreplace")[: limits.NAME_LENGTH]
+
+
+async def _item_list(primary: Primary, name: str) -> list[bytes]:
+    """Empty for a job that a restore adopted."""
+    if name in primary.state.blobs:
+        return primary.core.item_list(name)
+    if name not in primary.items_being_listed:
+        blob = (await primary.history.blobs([name])).get(name)
+        primary.items_being_listed = {name: msgpack.decode(blob) if blob else []}
+    return primary.items_being_listed[name]
 
 
 async def _add_commands(primary: Primary, rows: list[tuple[views.Row, Job]]) -> None:

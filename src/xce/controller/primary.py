@@ -43,6 +43,7 @@ class Primary:
         self.api_servers: dict[Link[ToController], Pull] = {}
         self.commit_times = Timings()
         self.faults: dict[str, str] = {}
+        self.items_being_listed: dict[str, list[bytes]] = {}  # one list from the history, for a listing's next page
         self.leading, self.members_changed, self.reconfigured = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._log = store
         self.bytes_since_snapshot, self._snapshot_after = bytes_since_snapshot, SNAPSHOT_AFTER_BYTES
