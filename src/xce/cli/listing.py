@@ -37,7 +37,8 @@ def jobs(prog: str, argv: list[str]) -> None:
         headers = ["JOB", "STATE", "NAME", "ITEM", "USER", "QUEUE", "HOST", "TIME", "DETAIL"]
         item = headers.index("ITEM")
         if not any(line[item] for line in lines):
-            for line in headers, *lines:
+            del headers[item]
+            for line in lines:
                 del line[item]
         print_table(headers, lines, shrink=("NAME", "ITEM", "HOST", "DETAIL"), spare=("USER", "QUEUE", "HOST", "TIME"))
     else:
