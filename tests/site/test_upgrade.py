@@ -25,8 +25,8 @@ CHANGES = [
     ("state/apply.py", "    facts.Purged: ", "    facts.Novel: lambda *_: None,\n    facts.Purged: "),
     (
         "controller/core.py",
-        "        self._last_tick = monotonic\n",
-        "        self._last_tick = monotonic\n"
+        "        self.sessions.tick(elapsed)\n",
+        "        self.sessions.tick(elapsed)\n"
         f"        if self.state.version == {NEXT}:\n"
         "            self.pipeline.propose(__import__('xce').model.facts.Novel())\n",
     ),
