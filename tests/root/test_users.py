@@ -202,7 +202,7 @@ def test_no_command_or_file_shows_anothers_script_environment_or_output(cluster,
     assert ada.xce("run", "--", "sh", "-c", "echo $WORD-attached", env=secret).stdout == "swordfish-attached\n"
     until(lambda: ada.xce("logs", job).stdout == "swordfish-output\n", "the output")
     ada.xce("wait", listed := int(ada.xce("submit", "--each-line", "-", input=": swordfish-item").stdout))
-    assert ada.job(listed)["item"] == ": swordfish-item"
+    assert json.loads(ada.xce("jobs", listed, "--json").stdout)[0]["item"] == ": swordfish-item"
 
     for command in ("logs", job), ("logs", "-f", job), ("logs", job + 1):
         assert "only they or an operator may read its output" in bob.refusal(*command)

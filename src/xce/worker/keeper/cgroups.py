@@ -185,6 +185,12 @@ def members(groups: tuple[str, ...]) -> list[int]:
     return [pid for group in groups[:1] for folder, _, _ in os.walk(group) for pid in _residents(folder)]
 
 
+def holding(parents: Parents, pattern: str, pid: int) -> list[str]:
+    """The cgroups of that name that the process is in."""
+    named = {str(path) for parent in parents if parent for path in Path(parent).glob(pattern)}
+    return [group for group in named if pid in members((group,))]
+
+
 def _residents(folder: str) -> list[int]:
     return [int(pid) for pid in _read((folder,), "cgroup.procs").split()]
 

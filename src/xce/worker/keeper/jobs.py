@@ -89,14 +89,23 @@ class Jobs:
 
     def _kill_unnoted(self, attempts: set[Attempt]) -> None:
         """They are about to be called lost, and must not run on unseen."""
-        deadline, marks = time.monotonic() + _DEATH_WITHIN, set(map(mark_of, attempts))
+        deadline, marks = time.monotonic() + _DEATH_WITHIN, {mark_of(attempt): attempt for attempt in attempts}
+        groups: set[str] = set()
         while marks and time.monotonic() < deadline:
-            table = procs.Table()
-            marked = (process for process in table.by_pid.values() if mark_on(process.pid, self._folder) in marks)
-            if not (living := table.with_descendants(marked)):
-                return
+            table, roots = procs.Table(), []
+            for process in table.by_pid.values():
+                if attempt := marks.get(mark_on(process.pid, self._folder) or ()):
+                    roots.append(process)
+                    groups.update(cgroups.holding(self._cgroups, f"xce-*-{attempt}", process.pid))
+            roots += filter(None, (table.by_pid.get(pid) for group in groups for pid in cgroups.members((group,))))
+            if not (living := table.with_descendants(roots)):
+                break
             procs.send((process.pid for process in living), signal.SIGKILL)
             time.sleep(0.01)
+        try:
+            cgroups.remove(tuple(groups))
+        except OSError as error:
+            log.warning("a lost attempt left its cgroup behind: %s", error)
 
     def _kill_unknown(self, families: list[Family]) -> None:
         """Waits for their deaths, because the controller is about to hand their slots on."""
