@@ -173,7 +173,8 @@ def stall(sizes):
             yield pinger.slowest < LEASE_SECONDS / 4, figure, f"under {LEASE_SECONDS / 4} s, a quarter of the lease"
         until(lambda: cluster.call("Why", job=[1])["explanation"], "the scheduler's first round", PATIENCE)
         lapses = said(controller).count("is over") + said(controller).count("fallen silent")
-        yield not lapses, f"{lapses} terms or schedulers were lost", "none"
+        lapses += said(controller).count(" ERROR ")
+        yield not lapses, f"{lapses} errors, lost terms and lost schedulers", "none"
 
 
 def restart(sizes):

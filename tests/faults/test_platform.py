@@ -114,12 +114,35 @@ def test_stopping_a_daemon_needs_none_either(portable_python, trap, ending):
 
 def test_a_forked_child_does_not_close_every_number_up_to_its_limit(monkeypatch):
     ranges = []
+    monkeypatch.setattr("gc.freeze", lambda: None)
     monkeypatch.setattr(os, "closerange", lambda *bounds: ranges.append(range(*bounds)))
     with open(os.devnull) as kept, open(os.devnull) as other:
         inherited.close_all_but(kept.fileno())
         closed = {number for each in ranges for number in each}
         assert other.fileno() in closed
         assert closed.isdisjoint({0, 1, 2, kept.fileno(), resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 1})
+
+
+def test_the_child_that_encodes_a_snapshot_leaves_the_controllers_garbage_alone():
+    source = """
+import asyncio, gc, os
+from xce.controller.forked import take_snapshot
+from xce.state import snapshot
+from xce.state.cluster import State
+
+class Call:
+    def __del__(self, controller=os.getpid(), getpid=os.getpid, exit=os._exit):
+        if getpid() != controller:
+            exit(6)
+
+gc.disable()
+call = Call()
+call.cycle = call
+del call
+snapshot.encode = lambda *_, **__: b"%d" % gc.collect()  # as a long encoding comes to
+asyncio.run(take_snapshot(State(), for_mirror=False))
+"""
+    assert subprocess.run([sys.executable, "-c", source], timeout=PATIENCE).returncode == 0
 
 
 def test_the_memory_of_a_process_that_may_not_be_traced_still_counts():

@@ -1,5 +1,6 @@
 """Shedding what a process takes over from its parent: descriptors, and signals that are ignored or blocked."""
 
+import gc
 import os
 import signal
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from itertools import pairwise
 
 def close_all_but(*descriptors: int) -> None:
     """For a forked child. The standard streams stay open too."""
+    gc.freeze()  # the parent's garbage must not be finalised here: a library that misses its descriptors aborts
     # Not up to the limit on open files, which may be a billion: many a Python closes each number in turn.
     highest = max(map(int, os.listdir("/proc/self/fd")))
     for kept, following in pairwise([2, *sorted(descriptors), highest + 1]):
