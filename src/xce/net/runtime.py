@@ -26,6 +26,7 @@ def run_daemon(role: str, main: Coroutine[Any, Any, None]) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # each waiting command is a connection
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.freeze()  # modules never become garbage, so no collection needs to walk them
+    gc.set_threshold(20_000)  # more than a page of a snapshot or a batch of jobs makes, which is freed by then
     uvloop.run(_until_signalled(main))
 
 
