@@ -52,7 +52,7 @@ def _purged(state: State, fact: Purged, out: Effects) -> None:
     for number in fact.jobs:
         # A job with a skipped id stays: another host may yet bring more of its elements.
         if number in state.ended_jobs and number not in state.skipped_jobs:
-            state.remove_job(state.jobs[number])
+            state.remove_job(number)
     state.answers.forget(fact.requests_before)
     if state.config.fair_share:
         half_life = parse_duration(state.config.fair_share.half_life)

@@ -149,8 +149,8 @@ class State:
         if job.ended_at is not None:
             self.ended_jobs[job.id] = job.ended_at
 
-    def remove_job(self, job: Job) -> None:
-        self.jobs.remove(job)
+    def remove_job(self, number: int) -> None:
+        job = self.jobs.pop(number)
         self.ended_jobs.pop(job.id, None)
         self.release_blobs(job.spec.hashes)
 

@@ -81,9 +81,13 @@ class Jobs(Mapping[int, Job]):
         self._keep(job)
         self._file(job)
 
-    def remove(self, job: Job) -> None:
-        del self._records[job.id]
+    def pop(self, number: int) -> Job:
+        """No other job is packed to make room for it."""
+        job = self._records.pop(number)
+        if isinstance(job, bytes):
+            _count(self._packed_backlogs, job := _decode(job), -1)
         self._unfile(job)
+        return job
 
     def respecify(self, job: Job, spec: JobSpec) -> None:
         self._unfile(job)
