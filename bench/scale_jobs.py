@@ -149,7 +149,9 @@ def stall(sizes):
 
     with site(POLICIES, in_etcd=sizes.store == "etcd") as cluster:
         scale_fill.with_backlog(cluster, sizes.jobs, sizes.shapes)
-        controller = cluster.run_controller()
+        loading, controller = _timed(cluster.run_controller), cluster.daemons["controller"]
+        _, snapshot = scale_fill.backlog_state(sizes.jobs, sizes.shapes)
+        note(f"the controller started on a snapshot of {len(snapshot) / 1e6:,.0f} MB in {loading:.1f} s")
 
         def save_a_snapshot():
             for _ in range(2):
