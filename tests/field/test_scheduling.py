@@ -104,6 +104,31 @@ def test_16_the_controller_refuses_to_book_anything_twice():
     assert ([attempt.job for attempt in small.started], other.started) == ([first], [])
 
 
+def test_16_a_late_copy_of_a_refused_decision_starts_nothing():
+    cores = Cluster()
+    host = cores.add_host()
+    decision = cores.decide(cores.submit(), host)
+    cores.operate("close", host)
+    cores.propose(decision)
+    cores.operate("open", host)
+    cores.propose(decision)
+    assert (refusals(cores), host.started) == (["host a takes no jobs"], [])
+
+
+def test_16_the_refusal_of_an_earlier_decision_leaves_the_latest_in_the_books():
+    cores = Cluster()
+    closed, other, scheduler = cores.add_host("a"), cores.add_host("b"), cores.add_scheduler()
+    cores.operate("close", closed)
+    cores.feed.held = True
+    earlier = cores.decide(cores.submit(), closed)
+    scheduler.observe(cores.log[-1:])
+    scheduler.claim(latest := cores.decide(earlier.attempt.job, other))
+    cores.propose(earlier)
+    scheduler.observe(cores.log[-1:])
+    assert refusals(cores) == ["host a takes no jobs"]
+    assert (scheduler.unanswered, scheduler.books.hosts) == ([latest], {other.name: {SLOTS: 1}})
+
+
 def test_17_a_refusal_has_a_reason_spares_the_rest_of_its_batch_and_the_job_goes_elsewhere():
     cores = Cluster()
     closed, other = cores.add_host("a", slots=1), cores.add_host("b", slots=2)

@@ -224,7 +224,7 @@ class Cluster:
         return [effect for effect in self.effects if isinstance(effect, effects.JobEvent) and effect.job == job]
 
     def declined(self):
-        return [effect.attempt for effect in self.effects if isinstance(effect, effects.Declined)]
+        return [effect.decision.attempt for effect in self.effects if isinstance(effect, effects.Declined)]
 
     def facts(self, kind):
         return [fact for entry in self.log for fact in entry.facts if isinstance(fact, kind)]

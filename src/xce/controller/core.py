@@ -3,6 +3,7 @@
 The shell takes `next_entry`, makes it durable, and only then calls `committed`.
 """
 
+from collections import OrderedDict
 from itertools import islice
 
 from msgspec import msgpack, structs
@@ -12,8 +13,9 @@ from xce.controller.licences import Licences
 from xce.controller.outbox import Close, Outbox, Peer, Say, Send
 from xce.controller.pipeline import Pipeline
 from xce.controller.sessions import Sessions
-from xce.model.attempt import Run, Standing
+from xce.model.attempt import Attempt, Run, Standing
 from xce.model.facts import (
+    Dispatch,
     Elapsed,
     Elected,
     Entry,
@@ -41,6 +43,7 @@ PURGE_EVERY_MS = 5000
 PURGE_AT_ONCE = 20_000
 PURGE_KEYS_AT_ONCE_MS = 60_000
 A_LEAP_MS = 60_000
+REFUSALS_REMEMBERED = 10_000  # twice what a scheduler leaves unanswered
 
 
 class Controller:
@@ -54,6 +57,7 @@ class Controller:
         self.scheduler_faults: dict[Peer, str | None] = {}
         self.round_times: Timings | None = None  # the active scheduler's
         self._scheduler: Peer | None = None
+        self._declined: OrderedDict[Attempt, Dispatch] = OrderedDict()
         self._item_lists: dict[str, list[bytes]] = {}
         self._last_tick: float | None = None
         self._last_purge = 0
@@ -91,7 +95,9 @@ class Controller:
                 self._probed(peer, message)
             case "scheduler", daemons.Decisions():
                 for decision in message.decisions:
-                    self.pipeline.propose(decision, once=(type(decision), decision.attempt))
+                    # The scheduler drops a refused decision from its books, so a late copy must not be accepted.
+                    if decision != self._declined.get(decision.attempt):
+                        self.pipeline.propose(decision, once=(type(decision), decision.attempt))
             case "scheduler", daemons.Subscribe():
                 if self._scheduler not in (None, peer):  # a term's first comes after the joins, which do as much
                     self.pipeline.propose(SchedulerChanged())
@@ -180,6 +186,11 @@ class Controller:
                 pass  # the commonest, so it is matched first
             case effects.Dispatched(run):
                 self._deliver(run)
+            case effects.Declined(decision):
+                self._declined.pop(decision.attempt, None)
+                self._declined[decision.attempt] = decision
+                if len(self._declined) > REFUSALS_REMEMBERED:
+                    self._declined.popitem(last=False)
             case effects.HoldingsChanged(attempt) if attempt not in self.state.runs:
                 self.feed.forget(attempt)
             case effects.Judged(host, attempts):

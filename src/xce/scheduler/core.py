@@ -127,9 +127,10 @@ class Scheduler:
                 self.pending.changed.add(job)
             case effects.Dispatched(run):
                 self.retire(run.attempt)
-            case effects.Declined(attempt):
-                self._count_refusal(attempt)
-                self.retire(attempt)
+            # The refusal of an earlier decision says nothing of a later one for the same attempt.
+            case effects.Declined(decision) if self.unconfirmed.get(decision.attempt) == decision:
+                self._count_refusal(decision)
+                self.retire(decision.attempt)
             case effects.HoldingsChanged(attempt):
                 self._post(attempt)
             case effects.Steered(run):
@@ -143,13 +144,12 @@ class Scheduler:
             case effects.GroupsChanged(user):
                 self._outdated |= self.planner.rules.knows(user)
 
-    def _count_refusal(self, attempt: Attempt) -> None:
+    def _count_refusal(self, decision: Dispatch) -> None:
         """The mirror has all that the controller went by, so to choose the same again shows a drifted index."""
-        if decision := self.unconfirmed.get(attempt):
-            self._refusals[key := (attempt, decision.allocation.host)] += 1
-            self._outdated |= self._refusals[key] % REFUSALS_BEFORE_REPLANNING == 0
-            if len(self._refusals) > UNCONFIRMED_AT_ONCE:
-                self._refusals.clear()
+        self._refusals[key := (decision.attempt, decision.allocation.host)] += 1
+        self._outdated |= self._refusals[key] % REFUSALS_BEFORE_REPLANNING == 0
+        if len(self._refusals) > UNCONFIRMED_AT_ONCE:
+            self._refusals.clear()
 
     def begin_round(self, now: int) -> Round:
         if self._outdated or self.planner.config is not self.state.config:

@@ -140,10 +140,10 @@ class Replay:
             if effect.run.attempt in self.aside:
                 self.aside.remove(effect.run.attempt)
                 sequels.append(Sequel(Turn.CAPTURED, effect.run.attempt, effect.run.allocation))
-        elif isinstance(effect, effects.Declined):
-            decision = outstanding.pop(effect.attempt, None)
-            if decision and not self._has_begun(effect.attempt):
-                sequels.append(Sequel(Turn.REFUSED, effect.attempt, decision.allocation, effect.why))
+        elif isinstance(effect, effects.Declined) and outstanding.get(effect.decision.attempt) == effect.decision:
+            decision = outstanding.pop(effect.decision.attempt)
+            if not self._has_begun(decision.attempt):
+                sequels.append(Sequel(Turn.REFUSED, decision.attempt, decision.allocation, effect.why))
         elif isinstance(effect, effects.HoldingsChanged):
             attempt = effect.attempt
             orphan = self._orphans.pop(attempt, None)

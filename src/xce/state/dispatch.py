@@ -11,7 +11,7 @@ from xce.state.effects import Declined, Dispatched, Effects
 def dispatch(state: State, fact: Dispatch, out: Effects) -> None:
     attempt = fact.attempt
     if why := _job_objection(state, fact) or _placement_objection(state, fact):
-        out.append(Declined(attempt, why))
+        out.append(Declined(fact, why))
         return
     job = state.jobs[attempt.job]
     info = state.hosts[fact.allocation.host].info

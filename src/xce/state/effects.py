@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from xce.model.attempt import Attempt, Ending, Run
 from xce.model.execution import Scope
-from xce.model.facts import Answer, Preempt, Resume
+from xce.model.facts import Answer, Dispatch, Preempt, Resume
 from xce.model.host import SessionId
 from xce.model.job import Job
 from xce.model.past import Stint
@@ -39,7 +39,7 @@ class Dispatched(_Effect, frozen=True):
 
 
 class Declined(_Effect, frozen=True):
-    attempt: Attempt
+    decision: Dispatch
     why: str
 
 
