@@ -83,25 +83,28 @@ def _matcher(request: requests.Select) -> Callable[[Job], bool]:
 
 
 async def page(primary: Primary, records: Records, caller: Caller, request: requests.ListJobs) -> object:
-    found, missing = {}, []
-    in_memory = {job.id: job for job in primary.state.jobs.glance([ref.job for ref in request.jobs])}
+    rows, resume, missing = views.Page(primary.state, ROWS_PER_PAGE, brief=request.brief), None, []
+    jobs: dict[int, Job] = {}  # only those with more to add: a page of them all keeps the garbage collector busy
     for number, ref in enumerate(request.jobs):
         try:
-            found[number] = records.find(ref, in_memory.get(ref.job))
+            job, chosen = records.find(ref, primary.state.jobs.peek(ref.job))
         except BadInput:
             if not request.lenient:
                 raise
-            missing.append(number)
-    rows, resume = views.Page(primary.state, ROWS_PER_PAGE, brief=request.brief), None
-    for number, (job, chosen) in found.items():
+            if resume is None:
+                missing.append(ref)
+            continue
+        if resume is not None:
+            continue  # the rest are only checked, so that a wrong one is refused before anything is shown
         start = request.start if number == 0 else 0
         stop = start if rows.full else rows.add(job, chosen, request.states, start)
         if stop is not None:
             resume = number, stop
-            break
-    jobs, more = {job.id: job for job, _ in found.values()}, details.Details(primary.state, now_ms())
-    for row in rows.rows:
-        job = jobs[row["id"]]
+        if request.more or job.running or job.spec.items:
+            jobs[job.id] = job
+    pairs = [(row, jobs[row["id"]]) for row in rows.rows if row["id"] in jobs]
+    more = details.Details(primary.state, now_ms())
+    for row, job in pairs:
         if row.get("hosts") and (usage := primary.core.feed.usage.get(job.running[row["index"] or 0])):
             row |= {"cpu_seconds": usage.cpu_ms / 1000, "peak_memory_bytes": usage.peak_memory}
         if request.more:
@@ -111,27 +114,22 @@ async def page(primary: Primary, records: Records, caller: Caller, request: requ
             views.finish(rows.unfinished[element], ending)
             if request.more:
                 more.finish(rows.unfinished[element], jobs[element[0]], ending)
+    own = [(row, job) for row, job in pairs if caller.may_control(job)]  # commands and items are private
     if request.more:
-        await _add_commands(
-            primary, [(row, jobs[row["id"]]) for row in rows.rows if caller.may_control(jobs[row["id"]])]
-        )
+        await _add_commands(primary, own)
     else:
-        await _add_items(primary, caller, rows.rows, jobs, request.brief)
+        for row in () if request.brief else rows.rows:
+            row["item"] = None
+        await _add_items(primary, own)
         if resume is None:
             primary.items_being_listed = {}
-    passed = [request.jobs[number] for number in missing if resume is None or number < resume[0]]
-    return {"rows": rows.rows, "next": resume, "missing": passed}
+    return {"rows": rows.rows, "next": resume, "missing": missing}
 
 
-async def _add_items(
-    primary: Primary, caller: Caller, rows: list[views.Row], jobs: dict[int, Job], brief: bool
-) -> None:
-    """An item is as private as a command. Elements that were never dispatched share a row, which has none."""
-    for row in rows:
-        job = jobs[row["id"]]
-        if not brief:
-            row["item"] = None
-        if job.spec.items and "indices" not in row and caller.may_control(job):
+async def _add_items(primary: Primary, rows: list[tuple[views.Row, Job]]) -> None:
+    """Elements that were never dispatched share a row, which has none."""
+    for row, job in rows:
+        if job.spec.items and "indices" not in row:
             for item in (await _item_list(primary, job.spec.items))[row["index"] - 1 : row["index"]]:
                 row["item"] = item.decode(errors="backslashreplace")[: limits.NAME_LENGTH]
 
