@@ -43,14 +43,12 @@ def print_table(
 
     If that is not enough, columns are left out: those in `spare` in turn, and then from the right.
     """
-    from rich.cells import cell_len, set_cell_size  # commands that print no table do not pay for the import
-
     # By columns, since a long one mostly holds a few texts over and over.
     columns = {
         header: [header, *_each(printable, ["-" if cell in (None, "") else str(cell) for cell in cells])]
         for header, *cells in zip(headers, *rows, strict=True)
     }
-    widths = {header: max(map(cell_len, set(cells))) for header, cells in columns.items()}
+    widths = {header: max(map(_width, set(cells))) for header, cells in columns.items()}
     terminal = sys.stdout.isatty()
     if terminal:
         _fit(widths, shrink or headers[-1:], spare, os.get_terminal_size(sys.stdout.fileno()).columns or 80)
@@ -60,8 +58,8 @@ def print_table(
 
     def drawn(header: str, width: int) -> list[str]:
         def draw(cell: str, code: str | None = None) -> str:
-            gap = width - cell_len(cell)
-            text = set_cell_size(cell, width - 1) + "…" if gap < 0 else cell + " " * gap
+            gap = width - _width(cell)
+            text = _cut(cell, width) if gap < 0 else cell + " " * gap
             code = code or (_COLOURS.get(cell) if header in ("STATE", "STATUS") else None)
             return f"\033[{code}m{text}\033[0m" if colour and code else text
 
@@ -69,6 +67,21 @@ def print_table(
 
     lines = zip(*map(drawn, widths, widths.values()), strict=True)
     sys.stdout.writelines("  ".join(cells).rstrip() + "\n" for cells in lines)
+
+
+def _width(text: str) -> int:
+    """The cells that a printable text takes on a terminal."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # most tables do not pay for the import
+
+    return cell_len(text)
+
+
+def _cut(text: str, width: int) -> str:
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, width - 1) + "…"
 
 
 def _each(change: Callable[[str], str], cells: list[str]) -> Iterable[str]:
