@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 from xce.compat.options import Given, works
@@ -35,7 +36,7 @@ class Column(NamedTuple, Generic[T]):
     suffix: str = ""
 
     def fit(self, text: str) -> str:
-        text = text[: self.width or None]
+        text = printable(text)[: self.width or None]
         return (text.rjust(self.width) if self.right else text.ljust(self.width)) + self.suffix
 
 
@@ -75,19 +76,22 @@ def parse_named_format(text: str, fields: Mapping[str, Field[T]], what: str) -> 
 def print_columns(columns: Sequence[Column[T]], items: Iterable[T], *, header: bool) -> None:
     if header:
         print("".join(column.fit(column.field.header) for column in columns))
+    # Most columns hold a few texts over and over.
+    cells = [(column.field.text, lru_cache(column.fit)) for column in columns]
     for item in items:
-        print("".join(column.fit(printable(str(column.field.text(item)))) for column in columns))
+        print("".join([fit(str(text(item))) for text, fit in cells]))
 
 
 def sort_by(items: list[T], order: str, fields: Mapping[str, Field[T]], keys: Mapping[str, Callable[[T], int]]) -> None:
     """`order` is such as `P,-p`. A letter that is not in `keys` sorts by its text."""
+    key_of = cache(natural)  # most columns hold a few texts over and over
     for sign, letter in reversed(re.findall("([-+]?)([^-+,#])", order)):
         if letter not in fields:
             raise Rejected(f"Invalid sort specification: {letter}")
         if letter in keys:
             items.sort(key=keys[letter], reverse=sign == "-")
         else:
-            items.sort(key=lambda item: natural(str(fields[letter].text(item))), reverse=sign == "-")
+            items.sort(key=lambda item: key_of(str(fields[letter].text(item))), reverse=sign == "-")
 
 
 def report_fields(*fields: Field[T]) -> dict[str, Field[T]]:

@@ -273,6 +273,18 @@ def native_states(states: Iterable[str]) -> list[str]:
     return sorted({native for state in states for native in STATES[state].native})
 
 
+_VALUES: dict[str, Callable[[Job], Sequence[str]]] = {
+    "users": lambda job: [job["user"]],
+    "names": lambda job: [job["name"]],
+    "queues": lambda job: [job["queue"]],
+    "projects": lambda job: [job["project"]],
+    "qos": lambda job: [job.label("qos") or "normal"],
+    "wckey": lambda job: [job.label("wckey")],
+    "licences": lambda job: job["resources"],
+    "hosts": lambda job: job["hosts"],
+}
+
+
 class Filter:
     """What a job must match. Each list that is not empty must hold the job's value."""
 
@@ -286,17 +298,7 @@ class Filter:
         return any(self.wanted.values())
 
     def matches(self, job: Job) -> bool:
-        has: dict[str, Callable[[], Sequence[str]]] = {
-            "users": lambda: [job["user"]],
-            "names": lambda: [job["name"]],
-            "queues": lambda: [job["queue"]],
-            "projects": lambda: [job["project"]],
-            "qos": lambda: [job.label("qos") or "normal"],
-            "wckey": lambda: [job.label("wckey")],
-            "licences": lambda: job["resources"],
-            "hosts": lambda: job["hosts"],
-        }
-        return all(not wanted.isdisjoint(has[what]()) for what, wanted in self.wanted.items() if wanted)
+        return all(not wanted.isdisjoint(_VALUES[what](job)) for what, wanted in self.wanted.items() if wanted)
 
     def select(self, connection: Connection, **more: object) -> Iterator[Ref]:
         """The controller narrows the search; `matches` has the last word."""

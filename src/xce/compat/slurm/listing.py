@@ -1,5 +1,6 @@
 """What squeue and sinfo share."""
 
+import gc
 import time
 from collections.abc import Callable, Iterable
 
@@ -45,8 +46,10 @@ def show(given: Given, layout: list[Column[T]], items: Iterable[T]) -> None:
 
 def repeat(given: Given, listing: Callable[[], None]) -> None:
     pause = number(given, "--iterate")
+    gc.disable()  # a long listing makes no garbage that needs it
     listing()
     while pause:
         print(flush=True)
+        gc.collect()
         time.sleep(pause)
         listing()

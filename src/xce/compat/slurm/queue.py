@@ -124,8 +124,9 @@ FIELDS: dict[str, Field[Job]] = columns.by_spelling(
     ("RestartCnt", "RESTART_COUNT", lambda job: job["restarts"]),
     ("Cluster", "CLUSTER", lambda job: CLUSTER),
 )
+_RANKS = {state: rank for rank, state in enumerate(STATES)}
 _SORT_KEYS: dict[str, Callable[[Job], int]] = {
-    "t": lambda job: list(STATES).index(job.queue_state),
+    "t": lambda job: _RANKS[job.queue_state],
     "p": lambda job: job["priority"],
     "Q": lambda job: job["priority"],
     "m": lambda job: job["memory_bytes"] or 0,
@@ -151,9 +152,8 @@ def squeue(given: Given) -> None:
         found = _find(connection, given)
         columns.sort_by(found, given.text("--sort", "S" if "--start" in given else "P,t,-p"), FIELDS, _SORT_KEYS)
         # Slurm gives an element a line of its own once it has left the array, or when it is asked for.
-        named = any("_" in text for text in given.every("--jobs", str))
-        shown = (each for job in found for each in (job.elements() if "--array" in given or named else [job]))
-        listing.show(given, layout, shown)
+        apart = "--array" in given or any("_" in text for text in given.every("--jobs", str))
+        listing.show(given, layout, (each for job in found for each in job.elements()) if apart else found)
 
     listing.repeat(given, once)
 
