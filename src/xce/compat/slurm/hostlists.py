@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from itertools import groupby, islice
 
 from xce.cli.job_files import read_text
-from xce.model import host_names, limits
+from xce.model import limits
 from xce.model.errors import BadInput
 
 
 def expand(text: str) -> list[str]:
+    from xce.model import host_names  # a job that names no host does not pay for the import
+
     names: list[str] = []
     for pattern in re.findall(r"(?:\[[^\[\]]*\]|[^\s,])+", text):
         if {"*", "?"} & set(pattern):

@@ -11,7 +11,6 @@ from xce.cli.values import parse_text
 from xce.client.connection import Connection, NoPrimary
 from xce.client.folder import from_here
 from xce.compat.options import Given
-from xce.compat.reservations import reserved_hosts
 from xce.compat.slurm import environment, features
 from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.reading import names_cluster, number, value
@@ -117,8 +116,11 @@ def complete(request: dict[str, Any], given: Given, connection: Connection) -> N
     """Adds what depends on the cluster's hosts and configuration."""
     if constraint := given.text("--constraint"):
         request["options"]["select"] = features.selection_for(connection, constraint)
-    if (name := given.text("--reservation")) and (hosts := reserved_hosts(connection, name)):
-        request["options"].setdefault("on_hosts", hosts)
+    if name := given.text("--reservation"):
+        from xce.compat.reservations import reserved_hosts  # few jobs pay for the import
+
+        if hosts := reserved_hosts(connection, name):
+            request["options"].setdefault("on_hosts", hosts)
 
 
 def _labels(given: Given) -> dict[str, str]:
