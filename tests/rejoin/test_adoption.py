@@ -29,6 +29,18 @@ def test_attempts_of_jobs_whose_ids_a_restore_skipped_are_adopted(cores, host):
     assert host.kills == []
 
 
+@pytest.mark.parametrize("in_the_backup", [True, False])
+def test_a_suspension_that_a_restore_forgot_is_lifted(cores, host, in_the_backup):
+    before = cores.backup()
+    attempt = cores.start(host)
+    backup = cores.backup() if in_the_backup else before
+    cores.control(Action.SUSPEND, attempt.job)
+    assert host.keeper.ledger.running[attempt].held
+    cores.restore(backup)
+    host.connect()
+    assert (cores.state_of(attempt), host.keeper.ledger.running[attempt].held) == (JobState.RUN, False)
+
+
 def test_of_two_attempts_of_a_skipped_job_the_newer_is_adopted(cores, host):
     backup = cores.backup()
     first = cores.start(host, retries=1)

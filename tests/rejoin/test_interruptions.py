@@ -21,6 +21,19 @@ def test_a_report_with_another_token_is_dropped(cores, host):
     assert (cores.state_of(attempt), cores.flags(host)) == (JobState.PEND, [])
 
 
+def test_a_restore_that_repeats_a_term_repeats_no_token(cores, host):
+    def tokens_of_three_rounds():
+        for _ in range(3):
+            host.connect()
+            yield host.down.of(QueryPage)[-1].token
+
+    cores.start(host)
+    backup, term, before = cores.backup(), cores.state.term, set(tokens_of_three_rounds())
+    cores.restore(backup)
+    assert cores.state.term == term
+    assert before.isdisjoint(tokens_of_three_rounds())
+
+
 def test_a_page_out_of_order_drops_the_round_and_its_connection(cores, host):
     attempt = cores.start(host)
     host.connect_with_a_slow_keeper()

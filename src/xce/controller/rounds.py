@@ -30,6 +30,8 @@ class Rounds:
     def start(self, peer: Peer, session: SessionId, now: float, *, restored: bool) -> None:
         self._count += 1
         token = f"{self._state.term}.{self._count}"
+        if self._state.generation > 1:  # a restore may repeat a term, while a keeper still owes an answer from it
+            token += f".{self._state.generation}"
         self.open[peer] = Round(token, session, restored, now)
         active = list(self._state.host_runs.get(peer.name, ()))
         for position, attempts in pages(active):

@@ -75,8 +75,8 @@ def _running(state: State, host: Host, run: Run, finding: Finding, source: str, 
             parts.started(run, run.parts, host, out)
     if finding.preemption:
         preemption.suspended(state, run, host.name, finding, source, out)
-    # After a restore, the host may be obeying a preemption that the state has forgotten.
-    if source and (run.steered or finding.preemption):
+    # After a restore, the host may be obeying a suspension that the state has forgotten.
+    if source and (run.steered or finding.preemption or run.attempt.generation < state.generation):
         lifecycle.steer(run, out, host.name)
 
 
