@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import time
 from collections import Counter
@@ -39,7 +40,8 @@ def _await_hosts(controller, count):
     def ready():
         words = said(controller)
         require("is over" not in words, "A primary has lost its lease.")
-        return words.count(": READY") >= count or "UNAVAIL" in words
+        require("UNAVAIL" not in words, "A host was given up.")
+        return len(set(re.findall(r"host (\S+): READY", words))) >= count
 
     until(ready, "the hosts to join", PATIENCE)
 

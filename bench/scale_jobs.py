@@ -113,7 +113,8 @@ def backlog(sizes):
     with _with_backlog(0, 1) as idle, _with_backlog(sizes.jobs, sizes.shapes) as loaded:
         pids = {role: [cluster.daemons[role].pid for cluster in (idle, loaded)] for role in ROLES}
         before = {pid: cpu_seconds(pid) for both in pids.values() for pid in both}
-        turns = [(rate(idle), rate(loaded)) for _ in range(sizes.turns)]
+        orders = ((idle, loaded)[:: (-1) ** turn] for turn in range(sizes.turns))
+        turns = [(rates[idle], rates[loaded]) for rates in ({each: rate(each) for each in order} for order in orders)]
         costs = {pid: (cpu_seconds(pid) - at_first) / sizes.turns for pid, at_first in before.items()}
         _settle(loaded, sizes.jobs)
     none, many = zip(*turns, strict=True)
@@ -138,6 +139,7 @@ class _Pinger(threading.Thread):
             self.slowest = max(self.slowest, 0.005 + _timed(self._connection.call, "Resources"))
 
     def close(self):
+        require(self.is_alive(), "A question has failed.")
         self._done.set()
         self.join()
         self._connection.close()
@@ -162,6 +164,7 @@ def stall(sizes):
         def list_jobs():
             require(cluster.total("pending") > sizes.jobs, "The jobs are not there.")
             require(cluster.call("Select", states=["PEND"]), "No job was found.")
+            require(cluster.call("ListJobs", jobs=[[job] for job in range(1, 1001)]), "No job was listed.")
 
         tasks = {
             "saves a snapshot": save_a_snapshot,

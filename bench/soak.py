@@ -86,6 +86,7 @@ def run(seconds, elements):
             time.sleep(max(began + second - time.monotonic(), 0))
         history, recording = (size_of(cluster.home, files) / 1e6 for files in ("state/history.db*", "recording/*"))
     print(f"{second * (elements + 25):,} jobs in {seconds:.0f} s, {second / seconds:.0%} of the load that was meant")
+    require(second >= seconds / 2, "The cluster took less than half of the load.")
     print(f"the history has {history:,.0f} MB and the recording {recording:,.0f} MB")
     return samples
 
