@@ -101,6 +101,22 @@ def test_a_checkout_beside_a_job_of_the_same_user_is_remembered_across_a_failove
     assert [cores.report(1, ["alice@a"]), cores.report(2, ["alice@a"] * 2), cores.report(0, [])] == [3, 3, 4]
 
 
+def test_a_checkout_from_before_its_machine_joined_is_not_taken_for_a_jobs(cores):
+    assert cores.report(1, ["alice@a"]) == 3
+    cores.start(cores.add_host("a"), **VCS)
+    assert cores.report(1, ["alice@a"]) == 3
+
+
+def test_a_jobs_checkout_on_a_host_that_is_forgotten_meanwhile_is_not_taken_for_an_outsiders(cores, host):
+    assert cores.report(0, []) == 4
+    cores.start(host, **VCS)
+    cores.begin()
+    host.disconnect()
+    cores.operate("forget", host)
+    assert host.name not in cores.state.hosts
+    assert cores.ends(1, ["alice@a"]) == 4
+
+
 def test_the_configuration_caps_what_a_larger_server_has_free(cores):
     assert [cores.report(40, total=50), cores.report(47, total=50), cores.report(0, total=2)] == [4, 3, 2]
     cores.configure(shared_resources={"vcs": 4})

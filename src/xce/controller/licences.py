@@ -122,7 +122,7 @@ class Licences:
             return self.failed(f"the resource probe printed no JSON object: {error}")
         if (claims := self._claims) is None:
             return None
-        certain, hosts = claims.taken_as_checked_out(), set(map(_short, self._state.hosts))
+        certain = claims.taken_as_checked_out()
 
         def judge(name: str, last: OutsideUse) -> OutsideUse:
             if name not in reports:
@@ -131,7 +131,7 @@ class Licences:
                 report = msgspec.json.decode(reports[name], type=Report)
             except UNDECODABLE as error:
                 return structs.replace(last, problem=f"the resource probe's report of {name} is bad: {error!s:.200}")
-            return _estimate(last, report, hosts, lambda place: (certain[name, place], claims.peak[name, place]))
+            return _estimate(last, report, lambda place: (certain[name, place], claims.peak[name, place]))
 
         return self._conclude(judge)
 
@@ -144,7 +144,7 @@ class Licences:
             self._pipeline.propose(ResourcesProbed(changed), once=ResourcesProbed)
 
 
-def _estimate(last: OutsideUse, report: Report, hosts: set[str], own: Callable[[str], tuple[int, int]]) -> OutsideUse:
+def _estimate(last: OutsideUse, report: Report, own: Callable[[str], tuple[int, int]]) -> OutsideUse:
     """`own` gives the least and the most that jobs can have had checked out in a place."""
 
     def outside_of(place: str, used: int, before: int) -> int:
@@ -155,10 +155,8 @@ def _estimate(last: OutsideUse, report: Report, hosts: set[str], own: Callable[[
     if report.holders is None:
         return OutsideUse(report.total, outside_of(_ANYONE, used, last.outside))
     held: Counter[str] = Counter()
-    for holder in report.holders:
-        place = f"{holder.user}@{_short(holder.host)}"
-        if _short(holder.host) in hosts or place in last.beside_jobs:  # a host that was forgotten may come back
-            held[place] += holder.count
+    for holder in report.holders:  # on any machine, since one may join or be forgotten between two reports
+        held[f"{holder.user}@{_short(holder.host)}"] += holder.count
     beside = {place: outside_of(place, count, last.beside_jobs.get(place, 0)) for place, count in sorted(held.items())}
     # A job on several hosts has a claim on each, but only once in all.
     with_jobs = min(held.total() - sum(beside.values()), own(_ANYONE)[1], used)
