@@ -79,6 +79,20 @@ def test_another_hosts_fault_costs_a_no_rerun_job_nothing(cores, hosts):
     assert cores.state.jobs[attempt.job].faulty_hosts == ("b",)
 
 
+def test_the_scheduler_learns_of_each_hosts_fault_while_the_other_parts_still_run(cores, hosts):
+    scheduler = cores.add_scheduler()
+    cores.configure(prolog="/bin/check", shared_resources={"licence": 1})
+    job = cores.submit(hosts=3, array=((1, 2, 1),), **LICENSED)
+    (attempt,) = cores.state.runs
+    for host in hosts:
+        host.down.held = True
+    for host in hosts[1:]:
+        host.keeper.prolog_ended(attempt, "the prolog failed", host.now)
+        cores.wait(0.25)
+    assert attempt in cores.state.runs
+    assert [demand.shuns for demand in scheduler.pending.demands[job]] == [("b", "c")]
+
+
 @pytest.mark.parametrize("rerun", [True, False])
 def test_a_command_that_fails_because_a_host_rebooted_is_not_blamed(cores, hosts, rerun):
     a, b, c = hosts

@@ -132,6 +132,8 @@ class Scheduler:
                 self._count_refusal(decision)
                 self.retire(decision.attempt)
             case effects.HoldingsChanged(attempt):
+                if attempt in self.state.runs:  # one of its hosts may have failed it, and its other elements shun that
+                    self.pending.changed.add(attempt.job)
                 self._post(attempt)
             case effects.Steered(run):
                 self._post(run.attempt)
