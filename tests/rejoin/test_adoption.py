@@ -41,6 +41,19 @@ def test_a_suspension_that_a_restore_forgot_is_lifted(cores, host, in_the_backup
     assert (cores.state_of(attempt), host.keeper.ledger.running[attempt].held) == (JobState.RUN, False)
 
 
+def test_a_success_from_before_a_restore_outranks_a_cancel_from_after_it(cores, host):
+    other, first = cores.add_host("b"), cores.start(host, retries=1)
+    backup = cores.backup()
+    host.finish(first, 7)
+    other.finish(second := cores.dispatch(first.job, other))
+    cores.restore(backup)
+    cores.control(Action.CANCEL, first.job)
+    other.connect()
+    host.connect()
+    assert [(outcome.attempt, outcome.exit_code) for outcome in cores.outcomes()] == [(second, 0)]
+    assert (cores.state_of(second), cores.state.runs) == (JobState.DONE, {})
+
+
 def test_of_two_attempts_of_a_skipped_job_the_newer_is_adopted(cores, host):
     backup = cores.backup()
     first = cores.start(host, retries=1)

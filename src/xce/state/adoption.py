@@ -96,6 +96,7 @@ def _job_from_before_restore(state: State, finding: Finding, out: Effects) -> Jo
     if job.has_ended(attempt.index) or (last is not None and attempt <= last):
         return None
     if current is not None:
-        return None if state.runs[current].stop is Stop.CANCEL else job
+        cancelled = state.runs[current].stop is Stop.CANCEL  # which comes too late for a success
+        return None if cancelled and finding.status is not Status.FINISHED_OK else job
     waiting = attempt.index in job.pending or attempt.index in job.held
     return job if waiting or job.id in state.skipped_jobs else None
