@@ -1,5 +1,5 @@
 /* Preloaded into a daemon. While the file $FAILING_DISK holds "write TEXT" or "sync TEXT", those calls fail for every
- * file with TEXT in its path. */
+ * file with TEXT in its path. With "change TEXT" they all do, and no such file can be removed. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -9,18 +9,31 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static int fails(const char *call, int descriptor, int error) {
-    char order[256] = "", link[64], path[4096] = "";
+static int read_order(char order[256]) {
     int before = errno, file = open(getenv("FAILING_DISK"), O_RDONLY | O_CLOEXEC);
     errno = before;
     if (file < 0) return 0;
-    ssize_t length = read(file, order, sizeof order - 1);
+    ssize_t length = read(file, order, 255);
     close(file);
-    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    if (length <= 0 || strncmp(order, call, strlen(call)) || readlink(link, path, sizeof path - 1) < 0) return 0;
-    if (!strstr(path, order + strlen(call))) return 0;
+    return length > 0;
+}
+
+static int matches(const char *order, const char *call, const char *path, int error) {
+    if (strncmp(order, call, strlen(call)) || !strstr(path, order + strlen(call))) return 0;
     errno = error;
     return 1;
+}
+
+static int fails(const char *call, int descriptor, int error) {
+    char order[256] = "", link[64], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    if (!read_order(order) || readlink(link, path, sizeof path - 1) < 0) return 0;
+    return matches(order, call, path, error) || matches(order, "change ", path, EROFS);
+}
+
+int unlink(const char *path) {
+    char order[256] = "";
+    return read_order(order) && matches(order, "change ", path, EROFS) ? -1 : syscall(SYS_unlinkat, AT_FDCWD, path, 0);
 }
 
 ssize_t write(int descriptor, const void *data, size_t size) {

@@ -18,6 +18,8 @@ from xce.worker.keeper import procs
 pytestmark = pytest.mark.slow
 
 BLOCK = 4096
+# A worker does this only every ten minutes.
+CLEAR_OLD_OUTPUT = "import sys; from xce.worker import output; output.clear_old_output(sys.argv[1], set())"
 
 
 class Disk:
@@ -138,6 +140,55 @@ def test_21_launches_that_find_the_spool_full_do_not_close_the_host_for_good(clu
     disk.mend()
     cluster.xce("wait", job)
     assert cluster.lines("runs") == ["ran"] * 4
+
+
+@pytest.mark.parametrize("disk", ["write", "change"], indirect=True)
+def test_21_a_workers_whole_disk_fails_and_every_outcome_is_still_true(cluster, disk):
+    Site(cluster)
+    worker, latch = cluster.start_worker(), cluster.latch()
+    ending, cancelled = cluster.submit(f"{latch.wait}; exit 7"), cluster.submit(cluster.latch().wait)
+    for job in (ending, cancelled):
+        cluster.await_state(job, "RUN")
+    keeper = keeper_pid(cluster)
+    old_output = cluster.home / "workers/w1/output/999.0.out"
+    old_output.touch()
+    os.utime(old_output, (0, 0))
+
+    disk.fail("workers/w1/")
+    latch.open()
+    assert outcome(cluster.ended(ending)) == ("EXIT", "failed", 7, 1)
+    cluster.xce("cancel", cancelled)
+    row = cluster.ended(cancelled)
+    assert (row["reason"], row["signal"]) == ("cancelled", signal.SIGTERM)
+    waiting = cluster.submit("echo ran >> runs", "--no-rerun")
+    cluster.await_host("w1", ["CLOSED"])
+    cluster.xce("-c", CLEAR_OLD_OUTPUT, old_output.parent, program="python")
+
+    disk.mend()
+    cluster.xce("wait", waiting)
+    assert (cluster.lines("runs"), keeper_pid(cluster), worker.poll()) == (["ran"], keeper, None)
+
+
+@pytest.mark.parametrize("disk", ["write"], indirect=True)
+def test_21_an_outcome_that_the_spool_could_not_take_outlasts_its_keeper(cluster, disk):
+    site, latch = Site(cluster), cluster.latch()
+    worker = cluster.start_worker()
+    job = cluster.submit(f"{latch.wait}; exit 7")
+    launcher, keeper = note_of(cluster, job)[1].launcher[0], keeper_pid(cluster)
+    until(lambda: cluster.job(job)["started_at"], "the start")
+    address = site.kill_primary()
+    end(worker)
+
+    disk.fail("w1/spool")
+    latch.open()
+    until(lambda: "cannot be written: No space" in cluster.logs(), "the spool to fail")
+    kill(launcher)  # as when it has been idle for long
+    until(lambda: procs.look_up(launcher) is None, "the keeper to notice")
+    kill(keeper)
+    disk.mend()
+    site.start_controller(address)
+    cluster.start_worker()
+    assert outcome(cluster.ended(job)) == ("EXIT", "failed", 7, 1)
 
 
 def start_alone(cluster):

@@ -16,6 +16,7 @@ from xce.home import remove_files
 from xce.net.link import Link
 from xce.protocol.daemons import Cursor, OpenOutput, OutputChunk, OutputEnd
 from xce.worker.keeper import account
+from xce.worker.keeper.folder import discard
 from xce.worker.opening import open_as
 
 STREAMS = 512  # past this, a reader is made to ask again
@@ -93,4 +94,4 @@ def clear_old_output(folder: str, running_jobs: set[int]) -> None:
         with suppress(FileNotFoundError):  # a result that was just discarded
             job = int(path.name.partition(".")[0])
             if time.time() - path.stat().st_mtime > KEEP_ATTACHED_OUTPUT and job not in running_jobs:
-                path.unlink()
+                discard(str(path))

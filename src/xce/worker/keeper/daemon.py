@@ -23,7 +23,7 @@ from xce.protocol.keeper import DiskFault, FromKeeper, Retire, ToKeeper
 from xce.worker.keeper import procs
 from xce.worker.keeper.actions import Freeze, Kill, SiteAction, Spawn, ToWorker, Write
 from xce.worker.keeper.core import Keeper
-from xce.worker.keeper.folder import ALREADY_KEPT, Folder
+from xce.worker.keeper.folder import ALREADY_KEPT, Folder, discard
 from xce.worker.keeper.jobs import Jobs
 from xce.worker.keeper.notes import read_note
 from xce.worker.keeper.observations import Now
@@ -92,7 +92,7 @@ class KeeperDaemon:
             if time.monotonic() >= self._next_tick:
                 self._tick(_now())
             self._carry_out()
-        remove_files(self._folder.socket)
+        discard(self._folder.socket)
         self._spool.sync()
         self._jobs.close()
 
@@ -172,7 +172,8 @@ class KeeperDaemon:
             # A note comes before its task's record, so that a task without a note is never taken for one not started.
             launches = [launch for launch in launches if self._jobs.assign(launch)]
             self._spool.flush()
-            self._jobs.outcomes_are_spooled()
+            if self._spool.fault is None:
+                self._jobs.outcomes_are_spooled()
             for launch in launches:
                 if self._spool.fault is None:
                     self._jobs.start(launch)

@@ -57,10 +57,14 @@ class Family:
             procs.send([self.note.launcher[0]], number)
         procs.send((process.pid for process in self.members(table)), number)
 
+    def _read_note(self) -> Note | None:
+        """None also if it is behind what the launcher has told us, as on a disk that fails."""
+        latest = read_note(self.note_path)
+        return latest if latest and latest.attempt == self.note.attempt and latest.stage >= self.note.stage else None
+
     def carry_out(self, kill: Kill, table: procs.Table) -> None:
         # Read after the table, so that it tells of every process in that.
-        latest = read_note(self.note_path)
-        note = latest if latest is not None and latest.attempt == self.note.attempt else self.note
+        note = self._read_note() or self.note
         if kill.scope is None:
             if time.monotonic() >= note.spared_until:
                 self._give_notice(kill.signal, table)
@@ -94,8 +98,7 @@ class Family:
     def poll(self, reaped: dict[int, Exit], table: Callable[[], procs.Table]) -> Exit | None:
         """Stands in for the launcher. Returns the exit once the attempt's last process is gone."""
         launcher_lives = procs.is_alive(self.note.launcher)  # before the read, so that a dead one's note is its last
-        latest = read_note(self.note_path)
-        if latest is not None and latest.attempt == self.note.attempt:
+        if latest := self._read_note():
             self.note.server = latest.server
             if latest.stage > self.note.stage:
                 self.note = latest
@@ -104,7 +107,7 @@ class Family:
             return note.exit
         if launcher_lives:
             return None
-        if note.stage is Stage.ASSIGNED:
+        if note.stage is Stage.ASSIGNED and latest:  # only the disk can say that it got no further
             if self.killed_at_launch:
                 return Exit(time.monotonic(), signal=signal.SIGKILL)
             return Exit(time.monotonic(), problem=NEVER_STARTED, host_fault=True)

@@ -1,12 +1,26 @@
 """A worker's folder, which it shares with its keeper."""
 
+import logging
 import os
 
+from xce.home import remove_files
 from xce.model.attempt import Attempt
 from xce.protocol.tasks import launch_socket
 from xce.worker.keeper import stop_notice
 
+log = logging.getLogger(__name__)
+
 ALREADY_KEPT = 3  # the exit status of a keeper that finds another at work
+
+
+def discard(*paths: str) -> bool:
+    """False if the disk refuses. That must not end a daemon, which may have outcomes that only it can tell."""
+    try:
+        remove_files(*paths)
+    except OSError as error:
+        log.warning("%s cannot be removed: %s", error.filename, error.strerror)
+        return False
+    return True
 
 
 class Folder:

@@ -9,7 +9,6 @@ from functools import cache, partial
 
 from msgspec import msgpack
 
-from xce.home import remove_files
 from xce.model.attempt import Attempt
 from xce.model.host import Containment
 from xce.model.units import seconds
@@ -20,7 +19,7 @@ from xce.worker.keeper.account import is_anothers
 from xce.worker.keeper.actions import Freeze, Kill
 from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.family import Family
-from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.folder import Folder, discard
 from xce.worker.keeper.launcher import Order, exit_of, tidy_up
 from xce.worker.keeper.marks import mark_of, mark_on
 from xce.worker.keeper.notes import Note, Stage, read_note, write_note
@@ -72,7 +71,7 @@ class Jobs:
                     log.warning("killing attempt %s, which the spool does not know", note.attempt)
                     unknown.append(family)
                     continue
-            remove_files(path)
+            discard(path)
         self._kill_unknown(unknown)
         self._kill_unnoted(unnoted := self._core.launched - self.families.keys())
         for attempt in unnoted:
@@ -118,7 +117,7 @@ class Jobs:
             time.sleep(0.01)
         for family in families:
             tidy_up(family.note, self._folder)
-            remove_files(family.note_path)
+            discard(family.note_path)
 
     def assign(self, launch: Launch) -> bool:
         """Finds the attempt a launcher, and writes its note. Nothing starts before `start`."""
@@ -169,10 +168,10 @@ class Jobs:
     def outcomes_are_spooled(self) -> None:
         for family in self._finished:
             if family.has_stop_notice or family.handle is None:  # an earlier keeper may have written one
-                remove_files(self._folder.stop_notice(family.note.attempt))
+                discard(self._folder.stop_notice(family.note.attempt))
             if family.handle is None:
                 tidy_up(family.note, self._folder)
-                remove_files(family.note_path)
+                discard(family.note_path)
             else:
                 self._pool.give_back(family.handle)
         self._finished.clear()
@@ -199,7 +198,7 @@ class Jobs:
         handle.close()
         if handle in self._pool.idle:
             self._pool.idle.remove(handle)
-            remove_files(handle.note_path)
+            discard(handle.note_path)
         elif family := self._serving.pop(handle, None):
             log.warning("the launcher of attempt %s is gone", family.note.attempt)
             family.handle = None

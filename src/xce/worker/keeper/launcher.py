@@ -95,12 +95,21 @@ class Launcher:
 
     def _advance(self, note: Note, stage: Stage, *, tell: bool) -> None:
         note.stage = stage
-        packed = write_note(self._note_descriptor, note)
+        try:
+            write_note(self._note_descriptor, note)
+        except OSError as error:
+            log.warning("the note of attempt %s cannot be written: %s", note.attempt, error.strerror)
         if tell:
             try:
-                self._channel.sendall(frame(packed))
+                self._channel.sendall(frame(msgpack.encode(note)))
             except ConnectionError:
                 log.info("the keeper is gone, so attempt %s is left in a note", note.attempt)
+
+    def _note_the_start(self, note: Note) -> None:
+        """Without this write the job must not start, since its note would go on saying that it never did."""
+        note.stage = Stage.SPAWNING
+        with step("write", "a launcher's note", ours=True):
+            write_note(self._note_descriptor, note)
 
     def _run(self, order: Order) -> None:
         note = order.note
@@ -121,11 +130,11 @@ class Launcher:
             if note.cgroups:
                 _enter_cgroups(order, cleanup)
             if order.launch.placeholder:
-                self._advance(note, Stage.SPAWNING, tell=False)
+                self._note_the_start(note)
                 return spawn_placeholder(order.launch, self._folder, self._host), None
             program = Program(order.launch, self._folder, self._host, cleanup)
             program.prepare_command(order.starter)
-            self._advance(note, Stage.SPAWNING, tell=False)
+            self._note_the_start(note)
             execution = unpack_command(order.launch.command).execution
             if execution is None or execution.console is None:
                 return _spawn_program(program, order.starter, cleanup)

@@ -41,11 +41,10 @@ class Note(Struct, array_like=True, gc=False):
     spared_until: float = 0  # its post command has begun, and has this long even if the job is being stopped
 
 
-def write_note(descriptor: int, note: Note) -> bytes:
-    """Returns it packed."""
-    packed = msgpack.encode(note)
-    os.pwrite(descriptor, frame(NOTE.wrap(packed)), 0)
-    return packed
+def write_note(descriptor: int, note: Note) -> None:
+    data, written = frame(NOTE.wrap(msgpack.encode(note))), 0
+    while written < len(data):
+        written += os.pwrite(descriptor, data[written:], written)
 
 
 def read_note(path: str) -> Note | None:
@@ -59,7 +58,7 @@ def read_note(path: str) -> Note | None:
                 return msgpack.decode(NOTE.unwrap(data[4 : 4 + int.from_bytes(data[:4], "big")], path), type=Note)
         except envelope.TooNew:
             raise
-        except (Damaged, FileNotFoundError) as error:
+        except (Damaged, OSError) as error:
             if not tries_left:
                 log.warning("%s", error)
     return None

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 
 from msgspec import msgpack
 
-from xce.home import remove_files
 from xce.net import inherited
 from xce.protocol.framing import FrameDecoder
 from xce.worker.keeper import procs
-from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.folder import Folder, discard
 from xce.worker.keeper.launcher import Launcher
 from xce.worker.keeper.notes import Note
 
@@ -71,7 +70,7 @@ class Pool:
                     self._become_launcher(theirs, descriptor)
         except OSError:
             os.close(descriptor)
-            remove_files(path)
+            discard(path)
             raise
         return Handle(procs.identify(pid) or (pid, 0), ours, path, descriptor, os.fstat(descriptor).st_ino)
 

@@ -19,6 +19,7 @@ from xce.model.decoding import decoding
 from xce.model.errors import Damaged
 from xce.model.limits import MIB
 from xce.protocol.framing import frame
+from xce.worker.keeper.folder import discard
 from xce.worker.keeper.records import Ledger, Record, Task, acknowledged_tasks, read_ledger
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Spool:
         self._unwritten: list[Record] = []
         self._room = 0
         self._synced = True
+        self._unremovable: set[Path] = set()
         self._damaged: Path | None = None  # it stays the newest until one replaces it, or an older one would count
 
     @property
@@ -106,8 +108,8 @@ class Spool:
         if self.fault or deleted or self._room < 0:
             self.rotate(ledger)
         for old in self._segments()[:-1]:
-            if time.time() - old.stat().st_mtime > keep_for:
-                old.unlink()
+            if old not in self._unremovable and time.time() - old.stat().st_mtime > keep_for and not discard(str(old)):
+                self._unremovable.add(old)
 
     def rotate(self, ledger: Ledger) -> None:
         number = max((int(segment.stem) for segment in self._segments()), default=0) + 1
