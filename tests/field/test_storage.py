@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.site import Site, await_log, await_spooled_end, end, keeper_pid, note_of, outcome
+from tests.faults.site import Site, await_log, await_spooled_end, end, keeper_pid, note_of, outcome, spooled
 from tests.faults.test_store import everything, force_a_snapshot, query
 from tests.field.patched import start_patched_controller
 from tests.harness import kill, until
@@ -274,6 +274,24 @@ def test_22_a_worker_sets_a_damaged_file_aside_and_its_jobs_do_not_run_on_unseen
     assert (cluster.lines("runs"), cluster.lines("once")) == (runs, ["ran"])
     assert len(list(cluster.home.glob("workers/w1/**/*.damaged-*"))) == 1
     assert (f"{path} at byte 0" if file == "spool" else f"{path} cannot be read") in cluster.logs()
+
+
+def test_22_a_start_that_a_damaged_spool_has_lost_is_not_taken_for_a_failed_prolog(cluster, site, host):
+    (prolog := cluster.work / "prolog").write_text(f"#!/bin/sh\n{(gate := cluster.gate()).wait}\n")
+    prolog.chmod(0o755)
+    site.configure(f"prolog: {prolog}\n")
+    job = cluster.submit(f"echo ran >> runs; [ $XCE_ATTEMPT = 2 ] || {cluster.latch().wait}", "--no-rerun")
+    until(lambda: spooled(cluster).running, "the prolog")
+    (path,) = cluster.home.glob("workers/w1/spool/*.journal")
+    in_the_prolog, keeper = path.stat().st_size, keeper_pid(cluster)
+    gate.open()
+    cluster.await_lines("runs")
+    end(host)
+    kill(keeper)
+    os.truncate(path, in_the_prolog + 10)
+
+    cluster.start_worker()
+    assert (outcome(cluster.ended(job)), cluster.lines("runs")) == (("EXIT", "lost", None, 1), ["ran"])
 
 
 @pytest.mark.parametrize("source", ["the log", "a snapshot"])

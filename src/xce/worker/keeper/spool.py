@@ -66,6 +66,8 @@ class Spool:
                 log.error("%s It is set aside, and jobs that it alone knew of count as lost.", error)
                 self._damaged = newest
         ledger = read_ledger(records)
+        if self._damaged is not None:  # a record that was lost may have said that these went on to start
+            ledger.running = {attempt: task for attempt, task in ledger.running.items() if not task.in_prolog}
         self.rotate(ledger)
         return ledger
 
