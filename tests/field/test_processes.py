@@ -45,7 +45,8 @@ def host(cluster, site):
 
 @pytest.mark.parametrize("stranger", ["started later", "of another boot", "in a session of that number"])
 def test_13_a_process_with_a_jobs_old_pid_is_neither_signalled_nor_adopted(cluster, host, stranger):
-    job = cluster.submit(cluster.latch().wait)
+    (cluster.work / "job.sh").write_text(cluster.latch().wait)
+    job = int(cluster.xce("submit", "job.sh").stdout)
     path, note = note_of(cluster, job)
     keeper = keeper_pid(cluster)
     end(host)
@@ -69,6 +70,7 @@ def test_13_a_process_with_a_jobs_old_pid_is_neither_signalled_nor_adopted(clust
     cluster.start_worker()
     assert outcome(cluster.ended(job)) == ("EXIT", "lost", None, 1)
     assert not cluster.charged()
+    assert [path.suffix for path in cluster.home.glob("workers/w1/scripts/*")] == [".hosts"]  # which jobs share
     with closing(bystander.stdout):
         bystander.stdin.close()
         assert bystander.stdout.read() == "alive\n"

@@ -38,6 +38,9 @@ class Folder:
         self.worker_lock = os.path.join(path, "worker.lock")
         self.prolog_lock = os.path.join(path, "prolog.lock")
 
+    def script(self, attempt: Attempt) -> str:
+        return f"{self.scripts}/{attempt}"
+
     def host_file(self, attempt: Attempt) -> str:
         return f"{self.scripts}/{attempt}.hosts"
 
@@ -58,6 +61,11 @@ class Folder:
     def task_socket(self, attempt: Attempt) -> str:
         """Where the process that takes its launches listens."""
         return f"{self.tasks}/{attempt}"
+
+    def files_of(self, attempt: Attempt) -> list[str]:
+        """All that it may have while it runs."""
+        kinds = self.script, self.host_file, self.slot_file, self.scratch_file, self.stop_notice, self.task_socket
+        return [path(attempt) for path in kinds]
 
     def create(self) -> None:
         for folder in (self.path, self.spool, self.notes, self.scripts, self.output, self.tasks):

@@ -14,15 +14,14 @@ from xce.model.host import Containment
 from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import frame
-from xce.worker.keeper import cgroups, procs
+from xce.worker.keeper import cgroups, inheritance, procs
 from xce.worker.keeper.account import is_anothers
 from xce.worker.keeper.actions import Freeze, Kill
 from xce.worker.keeper.core import Keeper
 from xce.worker.keeper.family import Family
 from xce.worker.keeper.folder import Folder, discard
 from xce.worker.keeper.launcher import Order, exit_of, tidy_up
-from xce.worker.keeper.marks import mark_of, mark_on
-from xce.worker.keeper.notes import Note, Stage, read_note, write_note
+from xce.worker.keeper.notes import Note, Stage, write_note
 from xce.worker.keeper.observations import Exit, Sample
 from xce.worker.keeper.pool import Handle, Pool
 from xce.worker.keeper.program import Starter
@@ -31,7 +30,6 @@ from xce.worker.keeper.strays import Strays
 log = logging.getLogger(__name__)
 
 _FREEZE_PASSES = 10
-_DEATH_WITHIN = 10  # a process that hangs in the kernel must not keep the host away for ever
 
 
 class Jobs:
@@ -56,68 +54,11 @@ class Jobs:
 
     def inherit(self) -> None:
         """Takes over what an earlier keeper was running."""
-        unknown, strays = [], self._strays.read()
-        for name in os.listdir(self._folder.notes):
-            path = os.path.join(self._folder.notes, name)
-            if (note := read_note(path)) is None:
-                self._set_aside(path)
-                continue
-            if (note.boot_id, note.inode) == (self._boot_id, os.stat(path).st_ino):
-                family = Family(note, path, self._folder, seen=set(strays.get(note.attempt, ())))
-                if note.attempt in self._core.launched:
-                    self.families[note.attempt] = family
-                    continue
-                if note.stage is not Stage.OVER:
-                    log.warning("killing attempt %s, which the spool does not know", note.attempt)
-                    unknown.append(family)
-                    continue
-            discard(path)
-        self._kill_unknown(unknown)
-        self._kill_unnoted(unnoted := self._core.launched - self.families.keys())
-        for attempt in unnoted:
+        launched = set(self._core.launched)
+        self.families = inheritance.take_over(self._folder, launched, self._strays.read(), self._cgroups)
+        for attempt in launched - self.families.keys():
             self._core.ended(attempt, Exit(time.monotonic()))
         self.poll()
-
-    def _set_aside(self, path: str) -> None:
-        aside = os.path.join(self._folder.path, f"note-{os.path.basename(path)}.damaged-{int(time.time())}")
-        log.error("%s cannot be read. It is set aside as %s, and a job that it told of counts as lost.", path, aside)
-        try:
-            os.rename(path, aside)
-        except OSError as error:
-            log.warning("%s stays where it is: %s", path, error.strerror)
-
-    def _kill_unnoted(self, attempts: set[Attempt]) -> None:
-        """They are about to be called lost, and must not run on unseen."""
-        deadline, marks = time.monotonic() + _DEATH_WITHIN, {mark_of(attempt): attempt for attempt in attempts}
-        groups: set[str] = set()
-        while marks and time.monotonic() < deadline:
-            table, roots = procs.Table(), []
-            for process in table.by_pid.values():
-                if attempt := marks.get(mark_on(process.pid, self._folder) or ()):
-                    roots.append(process)
-                    groups.update(cgroups.holding(self._cgroups, f"xce-*-{attempt}", process.pid))
-            roots += filter(None, (table.by_pid.get(pid) for group in groups for pid in cgroups.members((group,))))
-            if not (living := table.with_descendants(roots)):
-                break
-            procs.send((process.pid for process in living), signal.SIGKILL)
-            time.sleep(0.01)
-        try:
-            cgroups.remove(tuple(groups))
-        except OSError as error:
-            log.warning("a lost attempt left its cgroup behind: %s", error)
-
-    def _kill_unknown(self, families: list[Family]) -> None:
-        """Waits for their deaths, because the controller is about to hand their slots on."""
-        deadline, dying = time.monotonic() + _DEATH_WITHIN, families
-        while dying and time.monotonic() < deadline:
-            table = procs.Table()
-            for family in dying:
-                family.send(signal.SIGKILL, table)
-            dying = [family for family in dying if family.seen]
-            time.sleep(0.01)
-        for family in families:
-            tidy_up(family.note, self._folder)
-            discard(family.note_path)
 
     def assign(self, launch: Launch) -> bool:
         """Finds the attempt a launcher, and writes its note. Nothing starts before `start`."""
@@ -167,13 +108,13 @@ class Jobs:
 
     def outcomes_are_spooled(self) -> None:
         for family in self._finished:
-            if family.has_stop_notice or family.handle is None:  # an earlier keeper may have written one
-                discard(self._folder.stop_notice(family.note.attempt))
             if family.handle is None:
-                tidy_up(family.note, self._folder)
+                tidy_up(self._folder, family.note.attempt, family.note.cgroups)
                 discard(family.note_path)
-            else:
-                self._pool.give_back(family.handle)
+                continue
+            if family.has_stop_notice:  # it may be later than the launcher's tidying
+                discard(self._folder.stop_notice(family.note.attempt))
+            self._pool.give_back(family.handle)
         self._finished.clear()
 
     def _hear(self, handle: Handle) -> None:

@@ -16,17 +16,17 @@ from contextlib import ExitStack, suppress
 
 from msgspec import Struct, msgpack, structs
 
-from xce.home import remove_files
+from xce.model.attempt import Attempt
 from xce.model.resources import SLOTS
 from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
 from xce.worker.keeper import account, cgroups, procs, stop_notice
-from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.folder import Folder, discard
 from xce.worker.keeper.notes import Note, Stage, write_note
 from xce.worker.keeper.observations import Exit
 from xce.worker.keeper.placeholder import Interactive, spawn_placeholder, spawn_server
-from xce.worker.keeper.program import LaunchFailed, Program, Starter, leaves_files, script_path, step, unpack_command
+from xce.worker.keeper.program import LaunchFailed, Program, Starter, leaves_files, step, unpack_command
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ class Launcher:
         else:
             note.exit = self._watch(order, pid, readiness)
         if note.cgroups or note.server or leaves_files(order.launch):
-            tidy_up(note, self._folder)
+            tidy_up(self._folder, note.attempt, note.cgroups)
         self._advance(note, Stage.OVER, tell=True)
 
     def _spawn(self, order: Order) -> tuple[int, int | None]:
@@ -240,14 +240,12 @@ def _becomes_ready(starter: int, pipe: int, timeout: float) -> bool:
         os.close(pipe)
 
 
-def tidy_up(note: Note, folder: Folder) -> None:
+def tidy_up(folder: Folder, attempt: Attempt, groups: tuple[str, ...]) -> None:
+    discard(*folder.files_of(attempt))
     try:
-        attempt = note.attempt
-        remove_files(script_path(folder, attempt), folder.host_file(attempt), folder.task_socket(attempt))
-        remove_files(folder.slot_file(attempt), folder.scratch_file(attempt))
-        cgroups.remove(note.cgroups)
+        cgroups.remove(groups)
     except OSError as error:
-        log.warning("attempt %s left something behind: %s", note.attempt, error)
+        log.warning("attempt %s left its cgroup behind: %s", attempt, error)
 
 
 def _has_children() -> bool:

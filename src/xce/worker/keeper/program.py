@@ -16,7 +16,6 @@ from msgspec import msgpack
 
 from xce.home import write_durably
 from xce.model import templates
-from xce.model.attempt import Attempt
 from xce.model.execution import Execution
 from xce.model.resources import SLOTS
 from xce.model.spec import Command, JobSpec, expand_path, output_paths, result_path
@@ -75,10 +74,6 @@ def _unpack_environment(environment: bytes) -> dict[bytes, bytes]:
     variables = msgpack.decode(environment, type=dict[bytes, bytes])
     drop_inherited(variables)
     return variables
-
-
-def script_path(folder: Folder, attempt: Attempt) -> str:
-    return os.path.join(folder.scripts, str(attempt))
 
 
 class Program:
@@ -303,7 +298,7 @@ def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account 
     argv = list(command.argv) if item is None else [word.replace(b"{}", item) for word in command.argv]
     if command.script is None:
         return argv or [_SHELL, b"-c", item or b""]
-    path = script_path(folder, launch.attempt)
+    path = folder.script(launch.attempt)
     with (
         step("write", path, ours=True),
         open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o700)) as file,
