@@ -13,14 +13,14 @@ from msgspec import structs
 
 from tests.compat.tools import turn_on
 from tests.faults.keeper_cases import LEAVE_DESCENDANTS, descendants
-from tests.faults.site import end, keeper_pid, note_of, outcome, seconds_of
+from tests.faults.site import await_death, end, keeper_pid, note_of, outcome, seconds_of
 from tests.field.doors import Lsf, Slurm, run
 from tests.harness import kill, until
 from xce.model.config import Config
 from xce.model.units import seconds
 from xce.worker.keeper import procs
 from xce.worker.keeper.folder import Folder
-from xce.worker.keeper.notes import write_note
+from xce.worker.keeper.notes import Stage, write_note
 from xce.worker.keeper.strays import Strays
 
 pytestmark = pytest.mark.slow
@@ -74,6 +74,31 @@ def test_13_a_process_with_a_jobs_old_pid_is_neither_signalled_nor_adopted(clust
     with closing(bystander.stdout):
         bystander.stdin.close()
         assert bystander.stdout.read() == "alive\n"
+
+
+@pytest.mark.parametrize("noted", ["its pid", "only its start"])
+def test_14_what_a_job_leaves_is_found_although_its_keeper_and_launcher_were_killed(cluster, host, noted):
+    """One child has dropped the job's variables, so that only its session ties it to the job."""
+    latch, child = cluster.latch(), "sh -c 'echo $$ >> pids; exec sleep 1000' &"
+    job = cluster.submit(f"{child} env -i XCE_TEST_CLUSTER=$XCE_TEST_CLUSTER {child} {latch.wait}")
+    (path, note), keeper = note_of(cluster, job), keeper_pid(cluster)
+    left = [procs.identify(int(pid)) for pid in cluster.await_lines("pids", 2)]
+    end(host)
+    kill(keeper)
+    kill(note.launcher[0])
+    if noted == "its pid":
+        latch.open()
+        await_death(note.main)
+        changes = {"main": (note.main[0], 0)}  # or its zombie, until init reaps that, would vouch for the session
+    else:
+        cluster.xce("cancel", job)
+        changes = {"stage": Stage.SPAWNING, "main": None}
+    with path.open("wb") as file:
+        write_note(file.fileno(), structs.replace(note, **changes))
+
+    cluster.start_worker()
+    cluster.ended(job)
+    assert not any(map(procs.is_alive, [note.main, *left]))
 
 
 @pytest.mark.parametrize("how", ["exit", "cancel", "timeout"])

@@ -38,13 +38,18 @@ class Family:
         if launcher is None or launcher.zombie:
             roots += filter(None, map(table.by_pid.get, cgroups.members(note.cgroups)))
             if note.main:
-                session = (each for each in table.by_pid.values() if each.session == note.main[0])
-                # Once its leader is gone, the session's number may have passed to a stranger's.
-                certain, mark = table.find(note.main) is not None, mark_of(note.attempt)
-                roots += (each for each in session if certain or mark_on(each.pid, self.folder) == mark)
+                session = [each for each in table.by_pid.values() if each.session == note.main[0]]
+                # Its number may have passed to a stranger's, but not while one process of ours is in it.
+                if any(each.identity == note.main or each in roots or self._is_marked(each) for each in session):
+                    roots += session
+            elif not roots:  # the launcher died before it could note the job's pid
+                roots += filter(self._is_marked, table.by_pid.values())
         found = table.with_descendants(roots)
         self.seen = {process.identity for process in found}
         return found
+
+    def _is_marked(self, process: procs.Process) -> bool:
+        return mark_on(process.pid, self.folder) == mark_of(self.note.attempt)
 
     def strays(self, table: procs.Table) -> frozenset[procs.Identity]:
         """The members last seen that have left the job's session, so that its note alone would not lead to them."""
