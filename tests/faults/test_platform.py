@@ -187,3 +187,33 @@ def test_signals_that_a_workers_starter_ignores_or_blocks_reach_neither_it_nor_i
     assert [int(line.split()[1], 16) & standard_signals for line in cluster.lines("masks")] == [0, 0]
     worker.terminate()
     assert worker.wait(PATIENCE) == 0
+
+
+# Its dup2 action did nothing if both numbers were the same, so that the exec closed the descriptor.
+OLD_GLIBC = """
+import os
+spawn = os.posix_spawn
+os.posix_spawn = lambda *words, file_actions=(), **settings: spawn(
+    *words, file_actions=[action for action in file_actions if action[1] != action[-1]], **settings
+)
+"""
+
+
+@pytest.mark.slow
+def test_a_functions_result_comes_back_with_the_glibc_of_red_hat_8_and_through_a_timed_starter(cluster, site):
+    (folder := cluster.work / "old").mkdir()
+    (folder / "sitecustomize.py").write_text(OLD_GLIBC)
+    queues = "normal: {default: true}"
+    for name, text in {"closes": 'exec "$@" 3>&-', "writes": 'echo >&3; exec "$@"'}.items():
+        (starter := cluster.work / name).write_text(f"#!/bin/sh\n{text}\n")
+        starter.chmod(0o755)
+        queues += f", {name}: {{starter: {starter}, starter_timeout: 1m}}"
+    site.configure(f"queues: {{{queues}}}\n")
+    cluster.start_worker(env={"PYTHONPATH": str(folder)})
+    source = """
+import xce
+for queue in "normal", "closes", "writes":
+    with xce.Executor(queue=queue) as executor:
+        print(executor.submit(str.upper, queue).result())
+"""
+    assert cluster.xce("-c", source, program="python").stdout.split() == ["NORMAL", "CLOSES", "WRITES"]

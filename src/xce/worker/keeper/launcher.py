@@ -216,7 +216,7 @@ def _enter_cgroups(order: Order, cleanup: ExitStack) -> None:
 
 
 def _spawn_program(program: Program, starter: Starter | None, cleanup: ExitStack) -> tuple[int, int | None]:
-    if starter is None or not seconds(starter.timeout):
+    if starter is None or not starter.is_timed:
         return program.spawn(), None
     with step("make", "a pipe"), ExitStack() as on_failure:
         ours, theirs = os.pipe()

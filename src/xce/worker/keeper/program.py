@@ -19,6 +19,7 @@ from xce.model import templates
 from xce.model.execution import Execution
 from xce.model.resources import SLOTS
 from xce.model.spec import Command, JobSpec, expand_path, output_paths, result_path
+from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.worker.keeper import account, cgroups
 from xce.worker.keeper.account import Account
@@ -33,6 +34,9 @@ _AFTER_PRE = (
     b'/bin/sh -c "$1" </dev/null || { set -- $?; echo "$0: The pre command failed with $1." >&2; exit $1; }; '
     b'shift; exec "$@"'
 )
+# A starter that is timed has descriptor 3 for itself, so the job's own passes through it as 4.
+_BACK_TO_3 = b'exec "$@" 3>&4 4>&-'
+_ABOVE_STREAMS = 5
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
@@ -40,6 +44,10 @@ _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, s
 class Starter(NamedTuple):
     command: str
     timeout: str
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(seconds(self.timeout))
 
 
 class LaunchFailed(Exception):
@@ -99,14 +107,23 @@ class Program:
         argv = _arguments(self._launch, self._command, self._folder, self._owner)
         if self._execution.pre:
             argv[:0] = *_transparent_shell(), b"-c", _AFTER_PRE, b"xce", self._execution.pre
+        if self._launch.spec.has_result:
+            attempt, timed = self._launch.attempt, starter is not None and starter.is_timed
+            path = result_path(attempt.job, attempt.index, attempt.number)
+            result = _open_ours(self._launch, path, self._folder, self._owner, self._cleanup, append=False)
+            self._give(4 if timed else 3, result)
+            if timed:
+                argv[:0] = *_transparent_shell(), b"-c", _BACK_TO_3, b"xce"
         if starter is not None:
             argv[:0] = map(os.fsencode, shlex.split(starter.command))
-        if self._launch.spec.has_result:
-            attempt = self._launch.attempt
-            result = result_path(attempt.job, attempt.index, attempt.number)
-            self._streams[3] = _open_ours(self._launch, result, self._folder, self._owner, self._cleanup, append=False)
         self._on_terminal = self._execution.console == "terminal"
         self._prepare(argv)
+
+    def _give(self, stream: int, source: int) -> None:
+        """As a copy that no other stream overwrites. Before glibc 2.29, one that had its number already was closed."""
+        with step("copy", "a descriptor", ours=True):
+            self._streams[stream] = copy = fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, _ABOVE_STREAMS)
+        self._cleanup.callback(os.close, copy)
 
     def prepare_post(self, status: int, groups: tuple[str, ...]) -> None:
         self._environment[b"XCE_EXIT_STATUS"] = b"%d" % status
@@ -170,7 +187,7 @@ class Program:
     def spawn(self, third_stream: int | None = None) -> int:
         """`third_stream` becomes its descriptor 3."""
         if third_stream is not None:
-            self._streams[3] = third_stream
+            self._give(3, third_stream)
         return self._fork() if self._forks else self._run(self._spawn)
 
     def _run(self, execute: Callable[[bytes, list[bytes]], int]) -> int:
@@ -215,7 +232,7 @@ class Program:
 
     def _become_job(self, failures: int) -> NoReturn:
         try:
-            failures = fcntl.fcntl(failures, fcntl.F_DUPFD_CLOEXEC, 4)  # clear of the job's streams
+            failures = fcntl.fcntl(failures, fcntl.F_DUPFD_CLOEXEC, _ABOVE_STREAMS)
             os.setsid()
             for number in _IGNORED_HERE:
                 signal.signal(number, signal.SIG_DFL)
