@@ -3,6 +3,7 @@
 import pytest
 from msgspec import structs
 
+from tests.faultsim.cluster import simulate
 from tests.replay import rig
 from tests.replay.rig import GIB, Prompt, dispatches, mismatches, output, replayed_totals, rewrite, shown
 from xce.model import facts
@@ -10,7 +11,7 @@ from xce.model.attempt import Attempt
 from xce.model.facts import Preempt
 from xce.model.resources import Allocation, Share
 from xce.scheduler import allocator, recorder
-from xce.scheduler.core import Scheduler
+from xce.scheduler.core import REFUSALS_BEFORE_REPLANNING, Scheduler
 from xce.state import snapshot
 
 ONE_JOB = ({"h1": {"slots": 1}}, {"vcs": 1})
@@ -211,6 +212,41 @@ def test_a_segment_replays_alone_with_the_allocations_and_usage_of_its_snapshot(
     alone = cluster.folder / "000000000003.rec"
     assert replayed_totals(alone) == {3: ({"h1": {"slots": 2, "mem": 7 * GIB}}, {"vcs": 2})}
     assert mismatches(alone) == []
+
+
+@pytest.mark.parametrize("refusals_before", range(2 * REFUSALS_BEFORE_REPLANNING))
+def test_a_segment_that_opens_amid_repeated_refusals_replays_alone(live, refusals_before):
+    """It has not counted the earlier ones, so it plans afresh in other rounds than the live scheduler did."""
+    cluster = live({"h1": 2})
+    cluster.submit(count=4)
+    refused, _ = dispatches(cluster.round())
+    planners = {cluster.scheduler.planner}
+    for count in range(2 * REFUSALS_BEFORE_REPLANNING):
+        if count == refusals_before:
+            cluster.recorder.pause()
+            cluster.recorder.resume()
+        cluster.confirm([structs.replace(refused, revision=-1)])
+        cluster.submit(slots=1 + count % 3)
+        (refused,) = dispatches(cluster.round())
+        planners.add(cluster.scheduler.planner)
+    assert len(planners) == 3
+    alone = max(cluster.folder.glob("*.rec"))
+    assert replayed_totals(alone) == dict(list(cluster.totals.items())[int(alone.stem) - 1 :])
+    assert mismatches(alone) == mismatches(cluster.folder) == []
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_planning_afresh_in_any_round_changes_no_decision(monkeypatch, seed):
+    """With the fault simulation's policies. Its replay does not come through `round`, so that seldom plans afresh."""
+
+    def afresh(self, now, events, round=Scheduler.round):
+        self._outdated = True
+        return round(self, now, events)
+
+    monkeypatch.setattr(Scheduler, "round", afresh)
+    run = simulate(seed)
+    assert run.problem is None, run.tell(short=True)
+    assert run.counts["seen: round replayed"]
 
 
 def test_a_clock_that_is_set_back_replays_from_any_segment(live):

@@ -55,6 +55,7 @@ class Scheduler:
         self.pending = Pending(state)
         self.waiting = Waiting(state, self.pending)
         self._outdated = False
+        # Not in the `Memory`: it only says when to build the indexes again, which changes no decision of sound ones.
         self._refusals: Counter[tuple[Attempt, str]] = Counter()
         self._plan_afresh()
 
