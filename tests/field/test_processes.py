@@ -11,6 +11,7 @@ from contextlib import closing
 import pytest
 from msgspec import structs
 
+from tests.api.tools import Api, start_server, token
 from tests.compat.tools import turn_on
 from tests.faults.keeper_cases import LEAVE_DESCENDANTS, descendants
 from tests.faults.site import await_death, end, keeper_pid, note_of, outcome, seconds_of
@@ -208,5 +209,13 @@ def test_15_a_users_failing_jobs_close_no_host(cluster, host):
     ):
         job = int(cluster.xce("submit", "--array", "1-12", *arguments).stdout)
         cluster.xce("wait", job, status=1)
-        assert {(row["state"], row["attempt"]) for row in cluster.json("jobs", job)} == {("EXIT", 1)}
+        reason = "failed" if "false" in arguments else "launch"
+        assert {(row["reason"], row["attempt"]) for row in cluster.json("jobs", job)} == {(reason, 1)}
         assert cluster.host("w1")["status"] == []
+
+
+def test_15_nor_does_a_script_with_a_nul_in_its_first_line_end_its_launcher(cluster, host):
+    """The commands refuse such a file, but the API takes it."""
+    job = Api(start_server(cluster).url, token(cluster)).post("/jobs", 201, json={"script": "#!/bin/sh -\0\n"})["id"]
+    row = cluster.ended(job)
+    assert (row["reason"], row["detail"]) == ("launch", "on w1, cannot run /bin/sh: embedded null byte")

@@ -67,9 +67,13 @@ class step:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, OSError):
-            shown = os.fsencode(self._path).decode(errors="backslashreplace")
-            problem = f"cannot {self._doing} {shown}: {error.strerror}"
-            raise LaunchFailed(problem, host_fault=self._ours or error.errno in _HOST_ERRORS) from None
+            raise self._failure(error.strerror, host_fault=self._ours or error.errno in _HOST_ERRORS) from None
+        if isinstance(error, ValueError):  # a NUL, which Python refuses before it makes the call
+            raise self._failure(str(error), host_fault=False) from None
+
+    def _failure(self, cause: str | None, *, host_fault: bool) -> LaunchFailed:
+        shown = os.fsencode(self._path).decode(errors="backslashreplace")
+        return LaunchFailed(f"cannot {self._doing} {shown}: {cause}", host_fault=host_fault)
 
 
 @lru_cache(maxsize=1)
