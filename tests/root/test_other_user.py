@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from xce.worker.keeper.account import Account
+from xce.worker.opening import open_as
+
 SYSTEM_PYTHON = "/usr/bin/python3"  # the one that runs the tests may lie where only root can read it
 
 CLIENT = """
@@ -67,3 +70,8 @@ def test_another_user_gets_nothing_even_when_the_socket_is_opened_up(personal):
 
     assert "result" in json.loads(run_as(0, SYSTEM_PYTHON, "-c", CLIENT, path, cancel).stdout)
     assert personal.job(held)["reason"] == "cancelled"
+
+
+def test_no_program_of_the_worker_inherits_an_output_that_it_has_opened_as_its_owner():
+    with open(open_as(os.fsencode(os.devnull), Account(65534, 65534, []))) as file:
+        assert not os.get_inheritable(file.fileno())

@@ -23,9 +23,10 @@ def open_as(path: bytes, account: Account | None) -> int:
             child = os.fork()
             if child == 0:
                 _open_and_pass(path, account, theirs.fileno())
-        _, descriptors, _, _ = socket.recv_fds(ours, 1, 1, socket.MSG_CMSG_CLOEXEC)
+        _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if descriptors:
+        os.set_inheritable(descriptors[0], False)  # recv_fds drops its flags, so MSG_CMSG_CLOEXEC would do nothing
         return descriptors[0]
     number = status if status > 0 else errno.EIO
     raise OSError(number, os.strerror(number))
