@@ -292,26 +292,27 @@ def leaves_files(launch: Launch) -> bool:
 
 
 def write_host_files(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> None:
-    slots = [(share.host, share.amounts.get(SLOTS, 1)) for share in launch.allocation.shares]
+    slots = [(share.host.encode(), share.amounts.get(SLOTS, 1)) for share in launch.allocation.shares]
+    lines = (b"%s slots=%d\n" % each for each in slots)
     if len(slots) > 1:
-        _write_for(owner, folder.host_file(launch.attempt), (f"{host} slots={count}\n" for host, count in slots))
+        _write_for(owner, folder.host_file(launch.attempt), lines)
     elif not os.access(path := folder.common_host_file(slots[0][1]), os.F_OK):
         with step("write", path, ours=True):
-            write_durably(path, "{} slots={}\n".format(*slots[0]).encode(), 0o444)
+            write_durably(path, next(lines), 0o444)
     if "scratch_file" in (wanted := _wanted_files(command)):
         _write_for(owner, folder.scratch_file(launch.attempt), ())
     if "slot_file" in wanted:
-        _write_for(owner, folder.slot_file(launch.attempt), (f"{host}\n" * count for host, count in slots))
+        _write_for(owner, folder.slot_file(launch.attempt), ((host + b"\n") * count for host, count in slots))
 
 
-def _write_for(owner: Account | None, path: str, lines: Iterable[str]) -> None:
+def _write_for(owner: Account | None, path: str, parts: Iterable[bytes], mode: int = 0o600) -> None:
     with (
         step("write", path, ours=True),
-        open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+        open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file,
     ):
         if owner is not None:
             os.fchown(file.fileno(), owner.uid, owner.gid)
-        file.writelines(lines)
+        file.writelines(parts)
 
 
 def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> list[bytes]:
@@ -320,13 +321,7 @@ def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account 
     if command.script is None:
         return argv or [_SHELL, b"-c", item or b""]
     path = folder.script(launch.attempt)
-    with (
-        step("write", path, ours=True),
-        open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o700)) as file,
-    ):
-        file.write(command.script)
-        if owner is not None:
-            os.fchown(file.fileno(), owner.uid, owner.gid)
+    _write_for(owner, path, [command.script], 0o700)
     # Read here and not by the kernel, so that a spool on a file system mounted noexec works.
     first_line = command.script.partition(b"\n")[0]
     interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith(b"#!") else []
