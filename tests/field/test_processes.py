@@ -11,16 +11,17 @@ from contextlib import closing
 import pytest
 from msgspec import structs
 
+from tests.api.tools import Api, start_server, token
 from tests.compat.tools import turn_on
 from tests.faults.keeper_cases import LEAVE_DESCENDANTS, descendants
-from tests.faults.site import end, keeper_pid, note_of, outcome, seconds_of
+from tests.faults.site import await_death, end, keeper_pid, note_of, outcome, seconds_of
 from tests.field.doors import Lsf, Slurm, run
 from tests.harness import kill, until
 from xce.model.config import Config
 from xce.model.units import seconds
 from xce.worker.keeper import procs
 from xce.worker.keeper.folder import Folder
-from xce.worker.keeper.notes import write_note
+from xce.worker.keeper.notes import Stage, write_note
 from xce.worker.keeper.strays import Strays
 
 pytestmark = pytest.mark.slow
@@ -45,7 +46,8 @@ def host(cluster, site):
 
 @pytest.mark.parametrize("stranger", ["started later", "of another boot", "in a session of that number"])
 def test_13_a_process_with_a_jobs_old_pid_is_neither_signalled_nor_adopted(cluster, host, stranger):
-    job = cluster.submit(cluster.latch().wait)
+    (cluster.work / "job.sh").write_text(cluster.latch().wait)
+    job = int(cluster.xce("submit", "job.sh").stdout)
     path, note = note_of(cluster, job)
     keeper = keeper_pid(cluster)
     end(host)
@@ -69,9 +71,35 @@ def test_13_a_process_with_a_jobs_old_pid_is_neither_signalled_nor_adopted(clust
     cluster.start_worker()
     assert outcome(cluster.ended(job)) == ("EXIT", "lost", None, 1)
     assert not cluster.charged()
+    assert [path.suffix for path in cluster.home.glob("workers/w1/scripts/*")] == [".hosts"]  # which jobs share
     with closing(bystander.stdout):
         bystander.stdin.close()
         assert bystander.stdout.read() == "alive\n"
+
+
+@pytest.mark.parametrize("noted", ["its pid", "only its start"])
+def test_14_what_a_job_leaves_is_found_although_its_keeper_and_launcher_were_killed(cluster, host, noted):
+    """One child has dropped the job's variables, so that only its session ties it to the job."""
+    latch, child = cluster.latch(), "sh -c 'echo $$ >> pids; exec sleep 1000' &"
+    job = cluster.submit(f"{child} env -i XCE_TEST_CLUSTER=$XCE_TEST_CLUSTER {child} {latch.wait}")
+    (path, note), keeper = note_of(cluster, job), keeper_pid(cluster)
+    left = [procs.identify(int(pid)) for pid in cluster.await_lines("pids", 2)]
+    end(host)
+    kill(keeper)
+    kill(note.launcher[0])
+    if noted == "its pid":
+        latch.open()
+        await_death(note.main)
+        changes = {"main": (note.main[0], 0)}  # or its zombie, until init reaps that, would vouch for the session
+    else:
+        cluster.xce("cancel", job)
+        changes = {"stage": Stage.SPAWNING, "main": None}
+    with path.open("wb") as file:
+        write_note(file.fileno(), structs.replace(note, **changes))
+
+    cluster.start_worker()
+    cluster.ended(job)
+    assert not any(map(procs.is_alive, [note.main, *left]))
 
 
 @pytest.mark.parametrize("how", ["exit", "cancel", "timeout"])
@@ -181,5 +209,13 @@ def test_15_a_users_failing_jobs_close_no_host(cluster, host):
     ):
         job = int(cluster.xce("submit", "--array", "1-12", *arguments).stdout)
         cluster.xce("wait", job, status=1)
-        assert {(row["state"], row["attempt"]) for row in cluster.json("jobs", job)} == {("EXIT", 1)}
+        reason = "failed" if "false" in arguments else "launch"
+        assert {(row["reason"], row["attempt"]) for row in cluster.json("jobs", job)} == {(reason, 1)}
         assert cluster.host("w1")["status"] == []
+
+
+def test_15_nor_does_a_script_with_a_nul_in_its_first_line_end_its_launcher(cluster, host):
+    """The commands refuse such a file, but the API takes it."""
+    job = Api(start_server(cluster).url, token(cluster)).post("/jobs", 201, json={"script": "#!/bin/sh -\0\n"})["id"]
+    row = cluster.ended(job)
+    assert (row["reason"], row["detail"]) == ("launch", "on w1, cannot run /bin/sh: embedded null byte")

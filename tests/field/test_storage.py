@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.site import Site, await_log, await_spooled_end, end, keeper_pid, note_of, outcome
+from tests.faults.site import Site, await_log, await_spooled_end, end, keeper_pid, note_of, outcome, spooled
 from tests.faults.test_store import everything, force_a_snapshot, query
 from tests.field.patched import start_patched_controller
 from tests.harness import kill, until
@@ -18,6 +18,8 @@ from xce.worker.keeper import procs
 pytestmark = pytest.mark.slow
 
 BLOCK = 4096
+# A worker does this only every ten minutes.
+CLEAR_OLD_OUTPUT = "import sys; from xce.worker import output; output.clear_old_output(sys.argv[1], set())"
 
 
 class Disk:
@@ -140,6 +142,55 @@ def test_21_launches_that_find_the_spool_full_do_not_close_the_host_for_good(clu
     assert cluster.lines("runs") == ["ran"] * 4
 
 
+@pytest.mark.parametrize("disk", ["write", "change"], indirect=True)
+def test_21_a_workers_whole_disk_fails_and_every_outcome_is_still_true(cluster, disk):
+    Site(cluster)
+    worker, latch = cluster.start_worker(), cluster.latch()
+    ending, cancelled = cluster.submit(f"{latch.wait}; exit 7"), cluster.submit(cluster.latch().wait)
+    for job in (ending, cancelled):
+        cluster.await_state(job, "RUN")
+    keeper = keeper_pid(cluster)
+    old_output = cluster.home / "workers/w1/output/999.0.out"
+    old_output.touch()
+    os.utime(old_output, (0, 0))
+
+    disk.fail("workers/w1/")
+    latch.open()
+    assert outcome(cluster.ended(ending)) == ("EXIT", "failed", 7, 1)
+    cluster.xce("cancel", cancelled)
+    row = cluster.ended(cancelled)
+    assert (row["reason"], row["signal"]) == ("cancelled", signal.SIGTERM)
+    waiting = cluster.submit("echo ran >> runs", "--no-rerun")
+    cluster.await_host("w1", ["CLOSED"])
+    cluster.xce("-c", CLEAR_OLD_OUTPUT, old_output.parent, program="python")
+
+    disk.mend()
+    cluster.xce("wait", waiting)
+    assert (cluster.lines("runs"), keeper_pid(cluster), worker.poll()) == (["ran"], keeper, None)
+
+
+@pytest.mark.parametrize("disk", ["write"], indirect=True)
+def test_21_an_outcome_that_the_spool_could_not_take_outlasts_its_keeper(cluster, disk):
+    site, latch = Site(cluster), cluster.latch()
+    worker = cluster.start_worker()
+    job = cluster.submit(f"{latch.wait}; exit 7")
+    launcher, keeper = note_of(cluster, job)[1].launcher[0], keeper_pid(cluster)
+    until(lambda: cluster.job(job)["started_at"], "the start")
+    address = site.kill_primary()
+    end(worker)
+
+    disk.fail("w1/spool")
+    latch.open()
+    until(lambda: "cannot be written: No space" in cluster.logs(), "the spool to fail")
+    kill(launcher)  # as when it has been idle for long
+    until(lambda: procs.look_up(launcher) is None, "the keeper to notice")
+    kill(keeper)
+    disk.mend()
+    site.start_controller(address)
+    cluster.start_worker()
+    assert outcome(cluster.ended(job)) == ("EXIT", "failed", 7, 1)
+
+
 def start_alone(cluster):
     (address,) = cluster.init()
     controller = cluster.start_controller(address)
@@ -223,6 +274,24 @@ def test_22_a_worker_sets_a_damaged_file_aside_and_its_jobs_do_not_run_on_unseen
     assert (cluster.lines("runs"), cluster.lines("once")) == (runs, ["ran"])
     assert len(list(cluster.home.glob("workers/w1/**/*.damaged-*"))) == 1
     assert (f"{path} at byte 0" if file == "spool" else f"{path} cannot be read") in cluster.logs()
+
+
+def test_22_a_start_that_a_damaged_spool_has_lost_is_not_taken_for_a_failed_prolog(cluster, site, host):
+    (prolog := cluster.work / "prolog").write_text(f"#!/bin/sh\n{(gate := cluster.gate()).wait}\n")
+    prolog.chmod(0o755)
+    site.configure(f"prolog: {prolog}\n")
+    job = cluster.submit(f"echo ran >> runs; [ $XCE_ATTEMPT = 2 ] || {cluster.latch().wait}", "--no-rerun")
+    until(lambda: spooled(cluster).running, "the prolog")
+    (path,) = cluster.home.glob("workers/w1/spool/*.journal")
+    in_the_prolog, keeper = path.stat().st_size, keeper_pid(cluster)
+    gate.open()
+    cluster.await_lines("runs")
+    end(host)
+    kill(keeper)
+    os.truncate(path, in_the_prolog + 10)
+
+    cluster.start_worker()
+    assert (outcome(cluster.ended(job)), cluster.lines("runs")) == (("EXIT", "lost", None, 1), ["ran"])
 
 
 @pytest.mark.parametrize("source", ["the log", "a snapshot"])

@@ -1,12 +1,26 @@
 """A worker's folder, which it shares with its keeper."""
 
+import logging
 import os
 
+from xce.home import remove_files
 from xce.model.attempt import Attempt
 from xce.protocol.tasks import launch_socket
 from xce.worker.keeper import stop_notice
 
+log = logging.getLogger(__name__)
+
 ALREADY_KEPT = 3  # the exit status of a keeper that finds another at work
+
+
+def discard(*paths: str) -> bool:
+    """False if the disk refuses. That must not end a daemon, which may have outcomes that only it can tell."""
+    try:
+        remove_files(*paths)
+    except OSError as error:
+        log.warning("%s cannot be removed: %s", error.filename, error.strerror)
+        return False
+    return True
 
 
 class Folder:
@@ -23,6 +37,9 @@ class Folder:
         self.keeper_lock = os.path.join(path, "keeper.lock")
         self.worker_lock = os.path.join(path, "worker.lock")
         self.prolog_lock = os.path.join(path, "prolog.lock")
+
+    def script(self, attempt: Attempt) -> str:
+        return f"{self.scripts}/{attempt}"
 
     def host_file(self, attempt: Attempt) -> str:
         return f"{self.scripts}/{attempt}.hosts"
@@ -44,6 +61,11 @@ class Folder:
     def task_socket(self, attempt: Attempt) -> str:
         """Where the process that takes its launches listens."""
         return f"{self.tasks}/{attempt}"
+
+    def files_of(self, attempt: Attempt) -> list[str]:
+        """All that it may have while it runs."""
+        kinds = self.script, self.host_file, self.slot_file, self.scratch_file, self.stop_notice, self.task_socket
+        return [path(attempt) for path in kinds]
 
     def create(self) -> None:
         for folder in (self.path, self.spool, self.notes, self.scripts, self.output, self.tasks):

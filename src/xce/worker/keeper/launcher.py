@@ -16,17 +16,17 @@ from contextlib import ExitStack, suppress
 
 from msgspec import Struct, msgpack, structs
 
-from xce.home import remove_files
+from xce.model.attempt import Attempt
 from xce.model.resources import SLOTS
 from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.protocol.framing import FrameDecoder, frame
 from xce.worker.keeper import account, cgroups, procs, stop_notice
-from xce.worker.keeper.folder import Folder
+from xce.worker.keeper.folder import Folder, discard
 from xce.worker.keeper.notes import Note, Stage, write_note
 from xce.worker.keeper.observations import Exit
 from xce.worker.keeper.placeholder import Interactive, spawn_placeholder, spawn_server
-from xce.worker.keeper.program import LaunchFailed, Program, Starter, leaves_files, script_path, step, unpack_command
+from xce.worker.keeper.program import LaunchFailed, Program, Starter, leaves_files, step, unpack_command
 
 log = logging.getLogger(__name__)
 
@@ -95,12 +95,21 @@ class Launcher:
 
     def _advance(self, note: Note, stage: Stage, *, tell: bool) -> None:
         note.stage = stage
-        packed = write_note(self._note_descriptor, note)
+        try:
+            write_note(self._note_descriptor, note)
+        except OSError as error:
+            log.warning("the note of attempt %s cannot be written: %s", note.attempt, error.strerror)
         if tell:
             try:
-                self._channel.sendall(frame(packed))
+                self._channel.sendall(frame(msgpack.encode(note)))
             except ConnectionError:
                 log.info("the keeper is gone, so attempt %s is left in a note", note.attempt)
+
+    def _note_the_start(self, note: Note) -> None:
+        """Without this write the job must not start, since its note would go on saying that it never did."""
+        note.stage = Stage.SPAWNING
+        with step("write", "a launcher's note", ours=True):
+            write_note(self._note_descriptor, note)
 
     def _run(self, order: Order) -> None:
         note = order.note
@@ -111,7 +120,7 @@ class Launcher:
         else:
             note.exit = self._watch(order, pid, readiness)
         if note.cgroups or note.server or leaves_files(order.launch):
-            tidy_up(note, self._folder)
+            tidy_up(self._folder, note.attempt, note.cgroups)
         self._advance(note, Stage.OVER, tell=True)
 
     def _spawn(self, order: Order) -> tuple[int, int | None]:
@@ -121,11 +130,11 @@ class Launcher:
             if note.cgroups:
                 _enter_cgroups(order, cleanup)
             if order.launch.placeholder:
-                self._advance(note, Stage.SPAWNING, tell=False)
+                self._note_the_start(note)
                 return spawn_placeholder(order.launch, self._folder, self._host), None
             program = Program(order.launch, self._folder, self._host, cleanup)
             program.prepare_command(order.starter)
-            self._advance(note, Stage.SPAWNING, tell=False)
+            self._note_the_start(note)
             execution = unpack_command(order.launch.command).execution
             if execution is None or execution.console is None:
                 return _spawn_program(program, order.starter, cleanup)
@@ -207,7 +216,7 @@ def _enter_cgroups(order: Order, cleanup: ExitStack) -> None:
 
 
 def _spawn_program(program: Program, starter: Starter | None, cleanup: ExitStack) -> tuple[int, int | None]:
-    if starter is None or not seconds(starter.timeout):
+    if starter is None or not starter.is_timed:
         return program.spawn(), None
     with step("make", "a pipe"), ExitStack() as on_failure:
         ours, theirs = os.pipe()
@@ -231,14 +240,12 @@ def _becomes_ready(starter: int, pipe: int, timeout: float) -> bool:
         os.close(pipe)
 
 
-def tidy_up(note: Note, folder: Folder) -> None:
+def tidy_up(folder: Folder, attempt: Attempt, groups: tuple[str, ...]) -> None:
+    discard(*folder.files_of(attempt))
     try:
-        attempt = note.attempt
-        remove_files(script_path(folder, attempt), folder.host_file(attempt), folder.task_socket(attempt))
-        remove_files(folder.slot_file(attempt), folder.scratch_file(attempt))
-        cgroups.remove(note.cgroups)
+        cgroups.remove(groups)
     except OSError as error:
-        log.warning("attempt %s left something behind: %s", note.attempt, error)
+        log.warning("attempt %s left its cgroup behind: %s", attempt, error)
 
 
 def _has_children() -> bool:

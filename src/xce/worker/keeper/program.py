@@ -16,10 +16,10 @@ from msgspec import msgpack
 
 from xce.home import write_durably
 from xce.model import templates
-from xce.model.attempt import Attempt
 from xce.model.execution import Execution
 from xce.model.resources import SLOTS
 from xce.model.spec import Command, JobSpec, expand_path, output_paths, result_path
+from xce.model.units import seconds
 from xce.protocol.daemons import Launch
 from xce.worker.keeper import account, cgroups
 from xce.worker.keeper.account import Account
@@ -34,6 +34,9 @@ _AFTER_PRE = (
     b'/bin/sh -c "$1" </dev/null || { set -- $?; echo "$0: The pre command failed with $1." >&2; exit $1; }; '
     b'shift; exec "$@"'
 )
+# A starter that is timed has descriptor 3 for itself, so the job's own passes through it as 4.
+_BACK_TO_3 = b'exec "$@" 3>&4 4>&-'
+_ABOVE_STREAMS = 5
 _HOST_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
@@ -41,6 +44,10 @@ _IGNORED_HERE = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, s
 class Starter(NamedTuple):
     command: str
     timeout: str
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(seconds(self.timeout))
 
 
 class LaunchFailed(Exception):
@@ -60,9 +67,13 @@ class step:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, OSError):
-            shown = os.fsencode(self._path).decode(errors="backslashreplace")
-            problem = f"cannot {self._doing} {shown}: {error.strerror}"
-            raise LaunchFailed(problem, host_fault=self._ours or error.errno in _HOST_ERRORS) from None
+            raise self._failure(error.strerror, host_fault=self._ours or error.errno in _HOST_ERRORS) from None
+        if isinstance(error, ValueError):  # a NUL, which Python refuses before it makes the call
+            raise self._failure(str(error), host_fault=False) from None
+
+    def _failure(self, cause: str | None, *, host_fault: bool) -> LaunchFailed:
+        shown = os.fsencode(self._path).decode(errors="backslashreplace")
+        return LaunchFailed(f"cannot {self._doing} {shown}: {cause}", host_fault=host_fault)
 
 
 @lru_cache(maxsize=1)
@@ -75,10 +86,6 @@ def _unpack_environment(environment: bytes) -> dict[bytes, bytes]:
     variables = msgpack.decode(environment, type=dict[bytes, bytes])
     drop_inherited(variables)
     return variables
-
-
-def script_path(folder: Folder, attempt: Attempt) -> str:
-    return os.path.join(folder.scripts, str(attempt))
 
 
 class Program:
@@ -104,14 +111,23 @@ class Program:
         argv = _arguments(self._launch, self._command, self._folder, self._owner)
         if self._execution.pre:
             argv[:0] = *_transparent_shell(), b"-c", _AFTER_PRE, b"xce", self._execution.pre
+        if self._launch.spec.has_result:
+            attempt, timed = self._launch.attempt, starter is not None and starter.is_timed
+            path = result_path(attempt.job, attempt.index, attempt.number)
+            result = _open_ours(self._launch, path, self._folder, self._owner, self._cleanup, append=False)
+            self._give(4 if timed else 3, result)
+            if timed:
+                argv[:0] = *_transparent_shell(), b"-c", _BACK_TO_3, b"xce"
         if starter is not None:
             argv[:0] = map(os.fsencode, shlex.split(starter.command))
-        if self._launch.spec.has_result:
-            attempt = self._launch.attempt
-            result = result_path(attempt.job, attempt.index, attempt.number)
-            self._streams[3] = _open_ours(self._launch, result, self._folder, self._owner, self._cleanup, append=False)
         self._on_terminal = self._execution.console == "terminal"
         self._prepare(argv)
+
+    def _give(self, stream: int, source: int) -> None:
+        """As a copy that no other stream overwrites. Before glibc 2.29, one that had its number already was closed."""
+        with step("copy", "a descriptor", ours=True):
+            self._streams[stream] = copy = fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, _ABOVE_STREAMS)
+        self._cleanup.callback(os.close, copy)
 
     def prepare_post(self, status: int, groups: tuple[str, ...]) -> None:
         self._environment[b"XCE_EXIT_STATUS"] = b"%d" % status
@@ -175,7 +191,7 @@ class Program:
     def spawn(self, third_stream: int | None = None) -> int:
         """`third_stream` becomes its descriptor 3."""
         if third_stream is not None:
-            self._streams[3] = third_stream
+            self._give(3, third_stream)
         return self._fork() if self._forks else self._run(self._spawn)
 
     def _run(self, execute: Callable[[bytes, list[bytes]], int]) -> int:
@@ -220,7 +236,7 @@ class Program:
 
     def _become_job(self, failures: int) -> NoReturn:
         try:
-            failures = fcntl.fcntl(failures, fcntl.F_DUPFD_CLOEXEC, 4)  # clear of the job's streams
+            failures = fcntl.fcntl(failures, fcntl.F_DUPFD_CLOEXEC, _ABOVE_STREAMS)
             os.setsid()
             for number in _IGNORED_HERE:
                 signal.signal(number, signal.SIG_DFL)
@@ -276,26 +292,27 @@ def leaves_files(launch: Launch) -> bool:
 
 
 def write_host_files(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> None:
-    slots = [(share.host, share.amounts.get(SLOTS, 1)) for share in launch.allocation.shares]
+    slots = [(share.host.encode(), share.amounts.get(SLOTS, 1)) for share in launch.allocation.shares]
+    lines = (b"%s slots=%d\n" % each for each in slots)
     if len(slots) > 1:
-        _write_for(owner, folder.host_file(launch.attempt), (f"{host} slots={count}\n" for host, count in slots))
+        _write_for(owner, folder.host_file(launch.attempt), lines)
     elif not os.access(path := folder.common_host_file(slots[0][1]), os.F_OK):
         with step("write", path, ours=True):
-            write_durably(path, "{} slots={}\n".format(*slots[0]).encode(), 0o444)
+            write_durably(path, next(lines), 0o444)
     if "scratch_file" in (wanted := _wanted_files(command)):
         _write_for(owner, folder.scratch_file(launch.attempt), ())
     if "slot_file" in wanted:
-        _write_for(owner, folder.slot_file(launch.attempt), (f"{host}\n" * count for host, count in slots))
+        _write_for(owner, folder.slot_file(launch.attempt), ((host + b"\n") * count for host, count in slots))
 
 
-def _write_for(owner: Account | None, path: str, lines: Iterable[str]) -> None:
+def _write_for(owner: Account | None, path: str, parts: Iterable[bytes], mode: int = 0o600) -> None:
     with (
         step("write", path, ours=True),
-        open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+        open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file,
     ):
         if owner is not None:
             os.fchown(file.fileno(), owner.uid, owner.gid)
-        file.writelines(lines)
+        file.writelines(parts)
 
 
 def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account | None) -> list[bytes]:
@@ -303,14 +320,8 @@ def _arguments(launch: Launch, command: Command, folder: Folder, owner: Account 
     argv = list(command.argv) if item is None else [word.replace(b"{}", item) for word in command.argv]
     if command.script is None:
         return argv or [_SHELL, b"-c", item or b""]
-    path = script_path(folder, launch.attempt)
-    with (
-        step("write", path, ours=True),
-        open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o700)) as file,
-    ):
-        file.write(command.script)
-        if owner is not None:
-            os.fchown(file.fileno(), owner.uid, owner.gid)
+    path = folder.script(launch.attempt)
+    _write_for(owner, path, [command.script], 0o700)
     # Read here and not by the kernel, so that a spool on a file system mounted noexec works.
     first_line = command.script.partition(b"\n")[0]
     interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith(b"#!") else []
