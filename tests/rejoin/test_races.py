@@ -5,8 +5,9 @@ import signal
 import pytest
 
 from tests.rejoin.harness import LICENSED, LOST_AFTER, SILENCE, queried, reported
+from xce.controller.core import KEEP_ENDED_JOBS_MS, PURGE_EVERY_MS
 from xce.model.attempt import Reason, Standing, Status
-from xce.model.facts import Action, HostLost, Reported
+from xce.model.facts import Action, HostLost, Purged, Reported
 from xce.model.job import JobState
 from xce.protocol.daemons import Heartbeat, Joined, Launch, QueryPage
 
@@ -181,3 +182,18 @@ def test_a_launch_that_comes_after_its_attempt_was_called_unrecognized_never_sta
     host.to_keeper.put(launch)
     cores.settle()
     assert host.started == []
+
+
+def test_a_purge_spares_a_job_that_has_ended_again_so_no_old_copy_undoes_its_cancel(cores, host):
+    attempt = cores.start(host)
+    host.finish(attempt, 7)
+    cores.wait(KEEP_ENDED_JOBS_MS / 1000 - 1)
+    cores.commits_held = True
+    cores.control(Action.REQUEUE, attempt.job)
+    cores.control(Action.CANCEL, attempt.job)
+    cores.now += 1 + PURGE_EVERY_MS / 1000
+    cores.controller.tick(cores.now, cores.wall)
+    cores.control(Action.REQUEUE, attempt.job)
+    cores.release_commits()
+    assert [fact.jobs for fact in cores.facts(Purged)] == [(attempt.job,)]
+    assert list(cores.state.jobs[attempt.job].cancelled) == [0]

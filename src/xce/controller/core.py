@@ -151,13 +151,13 @@ class Controller:
             self._purge(wall, keys=monotonic >= self._keep_keys_until)
 
     def _purge(self, wall: int, *, keys: bool) -> None:
-        state = self.state
-        old = (number for number, at in state.ended_jobs.items() if at <= wall - KEEP_ENDED_JOBS_MS)
+        state, ended_by = self.state, wall - KEEP_ENDED_JOBS_MS
+        old = (number for number, at in state.ended_jobs.items() if at <= ended_by)
         jobs = tuple(sorted(islice((number for number in old if number not in state.skipped_jobs), PURGE_AT_ONCE)))
         before = min(wall, state.now) - KEEP_REQUEST_KEYS_MS if keys else 0
         oldest = before if state.answers.oldest is None else state.answers.oldest
         if jobs or oldest < before:
-            self.pipeline.propose(Purged(jobs, min(before, oldest + PURGE_KEYS_AT_ONCE_MS)), once="purge")
+            self.pipeline.propose(Purged(jobs, min(before, oldest + PURGE_KEYS_AT_ONCE_MS), ended_by), once="purge")
             self._item_lists = {name: items for name, items in self._item_lists.items() if name in state.blobs}
 
     def next_entry(self, wall: int) -> Entry | None:

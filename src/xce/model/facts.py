@@ -49,6 +49,7 @@ class Purged(_Fact, frozen=True):
 
     jobs: tuple[int, ...]
     requests_before: int
+    ended_by: int | None = None  # a job that has run again and ended later stays, or an old copy could be recalled
 
 
 class Elapsed(_Fact, frozen=True):

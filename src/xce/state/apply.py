@@ -51,7 +51,8 @@ def _upgraded(state: State, fact: facts.Upgraded, out: Effects) -> None:
 def _purged(state: State, fact: Purged, out: Effects) -> None:
     for number in fact.jobs:
         # A job with a skipped id stays: another host may yet bring more of its elements.
-        if number in state.ended_jobs and number not in state.skipped_jobs:
+        ended_at = None if number in state.skipped_jobs else state.ended_jobs.get(number)
+        if ended_at is not None and (fact.ended_by is None or ended_at <= fact.ended_by):
             state.remove_job(number)
     state.answers.forget(fact.requests_before)
     if state.config.fair_share:
