@@ -8,7 +8,7 @@ from tests.replay import rig
 from tests.replay.rig import GIB, Prompt, dispatches, mismatches, output, replayed_totals, rewrite, shown
 from xce.model import facts
 from xce.model.attempt import Attempt
-from xce.model.facts import Preempt
+from xce.model.facts import Preempt, QueueControlled
 from xce.model.resources import Allocation, Share
 from xce.scheduler import allocator, recorder
 from xce.scheduler.core import REFUSALS_BEFORE_REPLANNING, Scheduler
@@ -225,7 +225,9 @@ def test_a_segment_that_opens_amid_repeated_refusals_replays_alone(live, refusal
         if count == refusals_before:
             cluster.recorder.pause()
             cluster.recorder.resume()
-        cluster.confirm([structs.replace(refused, revision=-1)])
+        cluster.request(QueueControlled, "pause", "normal")
+        cluster.confirm([refused])
+        cluster.request(QueueControlled, "resume", "normal")
         cluster.submit(slots=1 + count % 3)
         (refused,) = dispatches(cluster.round())
         planners.add(cluster.scheduler.planner)
