@@ -10,6 +10,7 @@ from xce.model.attempt import Reason, Standing, Status
 from xce.model.facts import Action, HostLost, Purged, Reported
 from xce.model.job import JobState
 from xce.protocol.daemons import Heartbeat, Joined, Launch, QueryPage
+from xce.protocol.requests import JobRef, Modify, Options
 
 
 @pytest.mark.parametrize("same_commit", [True, False])
@@ -197,3 +198,13 @@ def test_a_purge_spares_a_job_that_has_ended_again_so_no_old_copy_undoes_its_can
     cores.release_commits()
     assert [fact.jobs for fact in cores.facts(Purged)] == [(attempt.job,)]
     assert list(cores.state.jobs[attempt.job].cancelled) == [0]
+
+
+def test_an_element_whose_environment_changes_in_the_commit_of_its_dispatch_waits_again(cores, host):
+    job = cores.submit(array=((1, 2, 1),), rerun=False)
+    cores.commits_held = True
+    cores.dispatch(job, host, index=1)
+    cores.ask(Modify, (JobRef(job),), Options(environment=(b"MODE=fast",)))
+    cores.release_commits()
+    assert (host.started, list(cores.state.jobs[job].pending)) == ([], [1, 2])
+    assert [cores.dispatch(job, host, index=1)] == host.started

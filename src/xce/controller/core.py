@@ -215,6 +215,9 @@ class Controller:
 
     def _deliver(self, run: Run) -> None:
         wanted = not run.is_stopping and run.standing is Standing.CURRENT and run.attempt in self.state.runs
+        if wanted and run.spec:  # a later fact of the same entry may have replaced the blobs that it names
+            now = self.state.jobs[run.attempt.job].spec
+            wanted = (run.spec.command, run.spec.environment) == (now.command, now.environment)
         for host in run.hosts:
             if not (wanted and self.sessions.send(host, self._launch(run, host))):
                 self.pipeline.propose(Undelivered(run.attempt, host if run.parts else None))
