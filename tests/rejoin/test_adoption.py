@@ -54,6 +54,14 @@ def test_a_success_from_before_a_restore_outranks_a_cancel_from_after_it(cores, 
     assert (cores.state_of(second), cores.state.runs) == (JobState.DONE, {})
 
 
+def test_a_job_whose_command_a_restore_lost_keeps_an_exit_code_that_asks_for_a_requeue(cores, host):
+    backup = cores.backup()
+    host.finish(attempt := cores.start(host, requeue_on=(26,)), 26)
+    cores.restore(backup)
+    host.connect()
+    assert (cores.state_of(attempt), [outcome.exit_code for outcome in cores.outcomes()]) == (JobState.EXIT, [26])
+
+
 def test_of_two_attempts_of_a_skipped_job_the_newer_is_adopted(cores, host):
     backup = cores.backup()
     first = cores.start(host, retries=1)

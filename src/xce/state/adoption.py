@@ -87,7 +87,7 @@ def _job_from_before_restore(state: State, finding: Finding, out: Effects) -> Jo
         if attempt.job not in state.skipped_jobs or finding.spec is None:
             return None
         # Its command and environment were lost with the log, so it cannot run again.
-        spec = structs.replace(finding.spec, rerun=False, retries=0, after=None)
+        spec = structs.replace(finding.spec, rerun=False, retries=0, requeue_on=(), after=None)
         job = Job(attempt.job, spec, finding.started_at or state.now, attempt.generation)
         state.add_job(job, {})
         lifecycle.note(state, job, None, "submitted", f"by {spec.user}, after the backup that was restored", out)
