@@ -145,6 +145,24 @@ asyncio.run(take_snapshot(State(), for_mirror=False))
     assert subprocess.run([sys.executable, "-c", source], timeout=PATIENCE).returncode == 0
 
 
+def test_the_child_that_encodes_a_snapshot_goes_quietly_when_its_controller_is_killed():
+    source = """
+import asyncio, os, signal
+from xce.controller.forked import take_snapshot
+from xce.state import snapshot
+from xce.state.cluster import State
+
+def encode(*_, **__):
+    os.kill(os.getppid(), signal.SIGKILL)
+    return bytes(1 << 24)  # more than a pipe holds
+
+snapshot.encode = encode
+asyncio.run(take_snapshot(State(), for_mirror=False))
+"""
+    ended = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=PATIENCE)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGKILL, "")
+
+
 def test_the_memory_of_a_process_that_may_not_be_traced_still_counts():
     source = """
 import os

@@ -44,6 +44,7 @@ def _fork_encoder(state: State, *, for_mirror: bool) -> tuple[int, int]:
         signal.set_wakeup_fd(-1)
         os.dup2(output, 1)
         inherited.close_all_but()
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a controller that was killed needs no snapshot
         with open(1, "wb") as pipe:
             pipe.write(snapshot.encode(state, for_mirror=for_mirror))
         os._exit(0)
