@@ -16,6 +16,9 @@ import pytest
 
 import xce
 from tests.harness import PATIENCE, until
+from xce.client.connection import Connection
+from xce.client.jobs import progress
+from xce.home import Home
 
 EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text())
 
@@ -223,3 +226,13 @@ def test_a_foreign_cursor_is_refused(client, cursor, words):
 def test_a_warning_goes_to_the_log(client, caplog):
     client.submit(["true"], cpus=1000)
     until(lambda: [record for record in caplog.records if record.name == "xce"], "the warning")
+
+
+def test_a_wait_longer_than_one_request_may_take_is_not_refused(idle, client):
+    """As that of `srun` for the end of its job is, under a generous XCE_CONNECT_TIMEOUT."""
+    job = client.submit(["sh", "-c", (gate := idle.gate()).wait])
+    with closing(Connection(Home.find())) as connection:
+        counts = progress(connection, [(job, None)], timeout=None, every=3600)
+        assert "DONE" not in next(counts)
+        gate.open()
+        assert list(counts) == [{"DONE": 1}]

@@ -82,7 +82,7 @@ class Allocation:
         if kind is None and self._holder is not None and self._holder.is_alive():
             os.write(self._release, b"%d\n" % self.status)
             self._holder.join(connection.patience)
-            counts = await_end(connection, [ref], connection.patience, connection.patience)
+            counts = await_end(connection, [ref], connection.patience)
             if counts.keys() <= {"DONE", "EXIT"}:
                 return
         connection.write("Control", action="cancel", jobs=[ref])

@@ -80,7 +80,7 @@ def progress(connection: Connection, refs: list[Ref], timeout: float | None, eve
     """The elements by state, again and again, until all have ended or the time is up."""
     deadline = None if timeout is None else time.monotonic() + timeout
     settled: Counter[str] = Counter()
-    wait = 0.0
+    wait, every = 0.0, min(every, limits.SECONDS_PER_WAIT)
     while True:
         unsettled: Counter[str] = Counter()
         left = []

@@ -282,14 +282,14 @@ class Wait(_Request, frozen=True):
     """Each job's count of elements by state, once all have ended or the time is up."""
 
     jobs: JobRefs
-    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+    seconds: Annotated[float, Meta(ge=0, le=limits.SECONDS_PER_WAIT)] = 0
 
 
 class Await(_Request, frozen=True):
     """The verdict on a dependency, once there is one or the time is up."""
 
     depends: Expression
-    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+    seconds: Annotated[float, Meta(ge=0, le=limits.SECONDS_PER_WAIT)] = 0
 
 
 class Story(_Request, frozen=True):
@@ -302,7 +302,7 @@ class Events(_Request, frozen=True):
 
     after: tuple[Amount, Amount] | Literal["start", "now"]  # the generation and number of the last event that was read
     jobs: JobRefs = ()
-    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+    seconds: Annotated[float, Meta(ge=0, le=limits.SECONDS_PER_WAIT)] = 0
 
 
 class Why(_Request, frozen=True):
@@ -326,7 +326,7 @@ class Locate(_Request, frozen=True):
 
     job: JobRef
     after: Amount = 0
-    seconds: Annotated[float, Meta(ge=0, le=60)] = 0
+    seconds: Annotated[float, Meta(ge=0, le=limits.SECONDS_PER_WAIT)] = 0
 
 
 class Enter(_Request, frozen=True):
