@@ -40,6 +40,7 @@ EXPECTED = (
     "seen: attached job",
     "seen: start after --begin",
     "seen: line of a list",
+    "seen: start in a restricted queue",
     "seen: post command failed",
     "seen: CPU time ran out",
     "seen: stopped in its prolog",

@@ -150,6 +150,7 @@ class Auditor:
                 world.counts["seen: more memory after a kill"] += run.spec.needs.get(MEMORY, 0) > 100 << 20
                 world.counts["seen: start after --begin"] += run.spec.begin is not None
                 world.counts["seen: attached job"] += run.spec.attached
+                world.counts["seen: start in a restricted queue"] += run.spec.queue == "short"
 
     def _check_report(self, fact):
         counts = self._world.counts

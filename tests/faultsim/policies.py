@@ -3,10 +3,12 @@
 from collections import Counter
 from datetime import UTC, datetime
 
+from msgspec import structs
+
 from tests.faultsim.world import EPOCH_MS, Violation
 from xce.model.attempt import Standing
 from xce.model.config import Queue
-from xce.model.policies import Branch, FairShare, HostSettings, Limit, Reservation
+from xce.model.policies import Branch, Defaults, FairShare, Group, HostSettings, Limit, Maximums, Reservation
 from xce.model.resources import GPUS, MEMORY, SLOTS
 from xce.protocol.requests import TaskRequest
 
@@ -15,6 +17,7 @@ PROJECTS = ("red", "blue")
 REQUEUE_CODES = tuple(range(1, 40))
 RESERVED = 4, 9  # seconds into the run
 CLOSED = 6, 8
+SHORT_MS = 2500  # the most time that the queue `short` allows
 
 
 def _moment(second):
@@ -50,13 +53,40 @@ def settings(world):
     for command in ("prolog", "epilog", "host_probe"):
         if chance(0.15):
             chosen[command] = f"/{command}"
-    return chosen
+    return _with_short_queue(world, chosen) if _has_short_queue(world) else chosen
+
+
+def _has_short_queue(world):
+    return world.seed % 10 == 9
+
+
+def _with_short_queue(world, chosen):
+    """It is for one group and some hosts, and has defaults and maximums."""
+    short = Queue(
+        priority=50,
+        groups=("chip",),
+        host_groups=("spare",),
+        defaults=Defaults(time="1s500ms", mem="50M", rerun=world.rng.choice((None, False))),
+        maximums=Maximums(time=f"{SHORT_MS}ms", cpus=2, mem="300M"),
+        when_preempted="requeue",
+        preempt_signal=world.rng.choice(("USR2", "none")),
+        preempt_grace="300ms",
+    )
+    urgent = structs.replace(chosen["queues"]["urgent"], preempts=("normal", "short"))
+    return chosen | {
+        "groups": {"chip": Group(users=("alice",))},
+        "host_groups": {"spare": ("h2", "h3")},
+        "queues": chosen["queues"] | {"short": short, "urgent": urgent},
+    }
 
 
 def add_options(world, options, hosts):
     """It asks for nothing that only an absent host has, since that would be refused."""
     rng, chance = world.rng, world.chance
     options |= {"project": rng.choice(PROJECTS), "queue": "urgent" if chance(0.25) else "normal"}
+    if _has_short_queue(world) and chance(0.3) and "h2" in hosts:
+        options["queue"] = "short"
+        return
     if chance(0.1):
         options["exclusive"] = True
     if chance(0.15) and "h1" in hosts:
@@ -97,6 +127,8 @@ def check_dispatch(state, run, decided_at):
         refuse("comes before its --begin")
     if spec.queue in state.paused_queues:
         refuse("is from a paused queue")
+    if spec.queue == "short" and ("h1" in run.allocation.hosts or not 0 < (spec.time_limit or 0) <= SHORT_MS):
+        refuse("goes against its queue's hosts or maximums")
     if spec.tasks and not spec.tasks.count <= sum(share.tasks for share in run.allocation.shares) <= spec.tasks.most:
         refuse("does not give its job its tasks")
     for share in run.allocation.shares:

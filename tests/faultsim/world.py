@@ -23,7 +23,7 @@ class Crash(Exception):
 
 class World:
     def __init__(self, seed):
-        self.rng = random.Random(seed)
+        self.seed, self.rng = seed, random.Random(seed)
         self.now = 0.0
         self.skipped_ms = 0  # by every wall clock
         self.counts = Counter()
