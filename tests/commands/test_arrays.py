@@ -60,7 +60,7 @@ def test_max_failures_stops_an_array_and_requeue_failed_finishes_it(idle):
     assert "stopped at its limit of 2 failed" in idle.xce("wait", job, status=1).stderr
     assert [row["reason"] for row in idle.json("jobs", job)] == [None, *["failed"] * 2, *["cancelled"] * 3]
     (idle.work / "fixed").touch()
-    assert idle.xce("requeue", job, "--failed").stdout == f"Requeued job {job} (5 elements).\n"
+    assert idle.xce("requeue", job, "--failed").stdout == f"Requeued what failed in job {job} (5 elements).\n"
     idle.xce("wait", job)
     assert [row["attempt"] for row in idle.json("jobs", job)] == [1, 2, 2, 1, 1, 1]
     assert "has nothing that failed" in idle.xce("requeue", job, "--failed", status=1).stderr

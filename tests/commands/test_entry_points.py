@@ -30,6 +30,11 @@ def test_every_command_has_help_with_an_example_of_itself(cluster, command):
     assert options <= set(re.findall("--[a-z-]+", usage))
 
 
+def test_help_offers_no_option_that_is_always_refused(cluster):
+    assert "--array" in cluster.xce("submit", "--help").stdout
+    assert not re.search("--array|--each-line|--max-failures", cluster.xce("run", "--help").stdout)
+
+
 def test_the_overview_lists_every_command(cluster):
     overview = cluster.xce("--help").stdout
     assert set(re.findall(r"(?m)^  (\w+) ", overview)) >= {*main.JOBS, *main.CLUSTER, *main.DAEMONS}
@@ -49,7 +54,7 @@ def test_a_site_runs_on_the_other_three_programs(cluster):
     scheduler = cluster.start("--controller", cluster.json("status")["primary"], program="xce_scheduler")
     assert cluster.xce("run", "printenv", "XCE_HOSTS").stdout == "w\n"
     assert (cluster.daemon("worker")["pid"], cluster.daemon("scheduler")["pid"]) == (worker.pid, scheduler.pid)
-    assert "There is no command 'submit'" in cluster.xce("submit", program="xceadmin", status=2).stderr
+    assert "no command 'submit'. Use `xce submit`" in cluster.xce("submit", program="xceadmin", status=2).stderr
     assert "already" in cluster.xce("init", status=1).stderr
     assert "is a site's" in cluster.xce("down", status=1).stderr
 

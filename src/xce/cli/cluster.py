@@ -25,7 +25,13 @@ def init(prog: str, argv: list[str]) -> None:
         "Make a cluster in XCE_HOME. Without --controllers it is a personal one, which `xce up` can start.",
         "xce init --controllers 127.0.0.1:7411,127.0.0.1:7412 --config xce.yaml",
     )
-    parser.add_argument("--controllers", type=checked(parse_addresses), default=[], metavar="HOST:PORT,...")
+    parser.add_argument(
+        "--controllers",
+        type=checked(parse_addresses),
+        default=[],
+        metavar="HOST:PORT,...",
+        help="where its controllers will listen; the cluster then serves every user",
+    )
     parser.add_argument("--config", metavar="FILE", help="its first configuration")
     store_options.add_store_options(parser)
     arguments = parser.parse_args(argv)
@@ -99,6 +105,7 @@ def status(prog: str, argv: list[str]) -> None:
         prog, "Show the primary and the daemons. The status is 1 if there is no primary.", "xce status --json"
     )
     parser.add_json()
+    parser.no_operand = "It shows the cluster; for a job, use `xce jobs JOB`."
     as_json, home = parser.parse_args(argv).json, Home.find()
     found = Connection(home, _STATUS_PATIENCE).status()
     found["daemons"].sort(key=lambda daemon: (daemon["role"], daemon["name"] != found["primary"], daemon["name"]))

@@ -18,12 +18,10 @@ from xce.model.errors import BadInput
 
 def config(prog: str, argv: list[str]) -> None:
     parser = Parser(prog, "Work with the cluster's configuration.", f"{prog} show > xce.yaml\n{prog} apply xce.yaml")
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    parser.hints = dict.fromkeys(("set", "edit"), "Save `xce config show` in a file, edit that, and apply it.")
 
     def action(name: str, summary: str, example: str) -> Parser:
-        command = actions.add_parser(
-            name, help=summary, description=f"{summary.capitalize()}.", example=f"{prog} {name} {example}"
-        )
+        command = parser.add_action(name, summary, f"{prog} {name} {example}")
         if example.startswith("xce."):
             command.add_argument("file", metavar="FILE", help="YAML, or a built configuration")
         return command

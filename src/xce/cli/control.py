@@ -57,8 +57,8 @@ def requeue(prog: str, argv: list[str]) -> int:
         "--failed", action="store_true", help="only what failed, and what --max-failures kept from starting"
     )
     arguments = parser.parse_intermixed_args(argv)
-    action = "requeue-failed" if arguments.failed else "requeue"
-    return _control(Selection.of(arguments), action, "Requeued", ended=arguments.failed)
+    action, done = ("requeue-failed", "Requeued what failed in") if arguments.failed else ("requeue", "Requeued")
+    return _control(Selection.of(arguments), action, done, ended=arguments.failed)
 
 
 def signal(prog: str, argv: list[str]) -> int:
@@ -76,8 +76,8 @@ def signal(prog: str, argv: list[str]) -> int:
 def modify(prog: str, argv: list[str]) -> int:
     parser = Parser(
         prog,
-        "Change any option of a pending job, or a running job's --time and labels.\n"
-        "With a JOB, --name and --queue are changes. Without one, they select.",
+        "Change a pending job's options, or a running job's --time and labels. What is left out stays as it is.\n"
+        "With a JOB, --name and --queue are changes. Without one, they select. --label never selects.",
         "xce modify 12 --time 4h\nxce modify --name 'sim*' --priority 10",
     )
     add_selection(parser, name_and_queue=False)

@@ -41,12 +41,24 @@ _AS_GIVEN = (
 )
 _REPEATABLE = ("resource", "env", "after", "after_each", "labels", "resource_for")
 _NAMES = (*_AS_GIVEN, *_REPEATABLE, "cpus", "total_cpus", "any_resource", "mem", "gpus", "array", "each_line")
+_ELSEWHERE = {  # other schedulers' names
+    "--job-name": "--name",
+    "--partition": "--queue",
+    "--account": "--project",
+    "--cores": "--cpus",
+    "--threads": "--cpus",
+    "--nodes": "--hosts",
+    "--walltime": "--time",
+    "--dependency": "--after",
+    "--chdir": "--cwd",
+    "--retry": "--retries",
+}
 
 
 def add_job_options(parser: Parser) -> None:
     add = parser.add_argument_group("job options", argument_default=argparse.SUPPRESS).add_argument
     add("--name", type=checked(parse_nonempty), help="by default the name of the command or script")
-    add("--queue", type=checked(parse_nonempty))
+    add("--queue", type=checked(parse_nonempty), help="one of `xce queues`; by default the one marked so")
     add("--project", type=checked(parse_nonempty), help="for fair share, limits and `xce usage`")
     add(
         "--priority",
@@ -152,6 +164,7 @@ def add_job_options(parser: Parser) -> None:
         help="%%j is the id and %%a the index (xce-%%j.out or xce-%%j_%%a.out)",
     )
     add("--error", type=checked(parse_output_path), metavar="PATH", help="without it, stderr joins the output")
+    parser.hints |= {theirs: f"Did you mean '{ours}'?" for theirs, ours in _ELSEWHERE.items()}
 
 
 def _dependency(want: str, text: str) -> list[tuple[str, Ref]]:

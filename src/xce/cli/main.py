@@ -8,7 +8,7 @@ from collections.abc import Callable
 from xce import __version__
 from xce.cli.loading import load
 from xce.cli.terminal import say
-from xce.model.errors import BadInput, XceError, suggest
+from xce.model.errors import BadInput, XceError
 
 Commands = dict[str, tuple[str, str]]  # the module that has a function of that name, and a summary
 
@@ -56,6 +56,19 @@ DAEMONS: Commands = {
     "scheduler": ("daemons", "run a scheduler"),
     "worker": ("daemons", "run a worker"),
     "api": ("daemons", "run a server for the HTTP API and the dashboard"),
+}
+# What other tools have taught people to type.
+_ALSO_TRIED = {
+    "`xce cancel` ends jobs.": ("kill", "delete", "rm"),
+    "`xce cancel` ends jobs, and `xce down` stops the cluster.": ("stop", "shutdown"),
+    "`xce up` starts the cluster, and `xce submit` queues a job.": ("start",),
+    "`xce jobs` lists jobs, and with --all ended ones too.": ("list", "ls", "ps", "history"),
+    "`xce jobs JOB`, `xce why JOB` and `xce story JOB` tell of a job.": ("show", "info", "describe"),
+    "`xce requeue` runs jobs again.": ("rerun", "retry", "resubmit"),
+    "`xce logs` shows a job's output.": ("tail", "output"),
+    "`xce hosts` lists hosts.": ("nodes", "workers"),
+    "`xce --version` prints the version.": ("version", "-V", "-v"),
+    "`xce compat --help` says how to put it on PATH.": ("bsub", "bjobs", "sbatch", "srun", "squeue"),
 }
 
 
@@ -125,8 +138,17 @@ def _dispatch(program: str, groups: dict[str, Commands], argv: list[str], exampl
         print(f"xce {__version__}")
         return 0
     if name not in commands:
-        raise BadInput(f"There is no command '{name}'. {suggest(name, commands)}")
+        raise BadInput(f"There is no command '{name}'. {_way_out(program, name, commands)}")
     return getattr(load(f"xce.cli.{commands[name][0]}"), name)(f"{program} {name}", arguments) or 0
+
+
+def _way_out(program: str, name: str, commands: Commands) -> str:
+    from xce.cli.guessing import guess  # only errors pay for the import
+
+    if name in JOBS | DAEMONS:  # at `xceadmin`
+        return f"Use `xce {name}`."
+    hint = next((hint for hint, names in _ALSO_TRIED.items() if name in names), "")
+    return hint or guess(name, commands) or f"`{program} --help` lists them."
 
 
 def _overview(program: str, groups: dict[str, Commands], example: str) -> str:

@@ -32,11 +32,10 @@ _QUEUE_ACTIONS = {
 
 def host(prog: str, argv: list[str]) -> int:
     parser = Parser(prog, "Control a host, or bring in a new one.", "xce host close node7\nxce host invite node8")
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    parser.hints["list"] = "`xce hosts` lists them."
 
     def action(name: str, summary: str, options: str = "") -> Parser:
-        example = f"{prog} {name} node7{options}"
-        command = actions.add_parser(name, help=summary, description=f"{summary.capitalize()}.", example=example)
+        command = parser.add_action(name, summary, f"{prog} {name} node7{options}")
         command.add_argument("name", type=checked(parse_name if name == "invite" else parse_text), metavar="NAME")
         return command
 
@@ -116,6 +115,7 @@ def queue(prog: str, argv: list[str]) -> None:
         "pause, resume   start none of its jobs, or start them again",
         "xce queue pause normal",
     )
+    parser.hints["list"] = "`xce queues` lists them."
     parser.add_argument("action", choices=_QUEUE_ACTIONS)
     parser.add_argument("name", type=checked(parse_text), metavar="NAME")
     arguments = parser.parse_args(argv)

@@ -2,12 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from xce.cli.values import parse_whole
 from xce.model import limits
-from xce.model.errors import BadInput, suggest
+from xce.model.errors import BadInput
 
 T = TypeVar("T")
 
@@ -40,24 +40,56 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,  # an abbreviation would break when a later release adds an option
             **settings,
         )
+        self.hints: dict[str, str] = {}  # the way out for a word that it does not take, but that people try
+        self.no_operand = ""  # the way out for an operand too many
+        self._choice: argparse._SubParsersAction[Parser] | None = None
+
+    def add_action(self, name: str, summary: str, example: str, description: str = "") -> "Parser":
+        """The parser of a second word, such as `apply` after `xce config`. The word becomes `action`."""
+        if self._choice is None:
+            self._choice = self.add_subparsers(dest="action", required=True, metavar="ACTION")
+        description = description or f"{summary[0].upper()}{summary[1:]}."
+        return self._choice.add_parser(name, help=summary, description=description, example=example)
 
     def format_help(self) -> str:
         self.formatter_class = argparse.RawDescriptionHelpFormatter
         return super().format_help()
 
     def error(self, message: str) -> NoReturn:
-        if unknown := re.match(r"unrecognized arguments: (-[^\s=]+)", message):
-            way_out = suggest(unknown[1], self.long_options(), otherwise=f"See `{self.prog} --help`.")
-            raise BadInput(f"There is no option {unknown[1]}. {way_out}")
-        message = message.removeprefix("argument ")
-        raise BadInput(message if message.endswith((".", "?")) else f"{message}. See `{self.prog} --help`.")
+        message, see_help = message.removeprefix("argument "), f"See `{self.prog} --help`."
+        if found := re.match(r"unrecognized arguments: (-[^\s=]+)", message):
+            message = f"There is no option {found[1]}. {self._way_out(found[1], self.long_options()) or see_help}"
+        elif found := re.match(r"unrecognized arguments: (.*)", message):
+            message = f"'{found[1]}' is more than `{self.prog}` takes. {self.no_operand or see_help}"
+        elif found := re.match(r"(\S+): invalid choice: '(.*)' \(choose from (.+)\)", message):
+            choices = found[3].replace("'", "").split(", ")
+            what = f"{found[1]}: there is no choice" if found[1][0] == "-" else f"There is no {found[1].lower()}"
+            way_out = self._way_out(found[2], choices) or f"Choose from: {', '.join(choices)}."
+            message = f"{what} '{found[2]}'. {way_out}"
+        elif found := re.match(r"the following arguments are required: (.+)", message):
+            missing = found[1].split(", ")
+            first = next((each for each in self._actions if (each.metavar or each.dest) == missing[0]), None)
+            needs = f"one of: {', '.join(first.choices)}" if first and first.choices else " and ".join(missing)
+            message = f"`{self.prog}` needs {needs}"
+        raise BadInput(message if message.endswith((".", "?")) else f"{message}. {see_help}")
+
+    def _way_out(self, word: str, known: Iterable[str]) -> str:
+        from xce.cli.guessing import guess  # only errors pay for the import
+
+        return self.hints.get(word) or guess(word, known)
 
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
         """Only --help comes here, since `error` raises."""
         raise HelpShown(self)
 
     def long_options(self) -> list[str]:
-        return [name for name in self._option_string_actions if name.startswith("--")]
+        shown = (name for name, action in self._option_string_actions.items() if action.help != argparse.SUPPRESS)
+        return [name for name in shown if name.startswith("--")]
+
+    def hide(self, *options: str) -> None:
+        """From help and completion. They are still read, so that the command can say why it refuses them."""
+        for option in options:
+            self._option_string_actions[option].help = argparse.SUPPRESS
 
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print JSON")

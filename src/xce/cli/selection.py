@@ -30,13 +30,18 @@ def add_selection(parser: Parser, *, name_and_queue: bool = True) -> None:
         )
     add("--state", type=checked(_states), action="extend", default=[], help="in one of these states, such as PEND,HELD")
     add("--user", type=checked(parse_nonempty), help="of this user")
+    parser.hints |= {
+        "--all": 'To select all your jobs, write --user "$USER".',
+        "--failed": "To select what did not succeed, write --state EXIT.",
+    }
 
 
 def _states(text: str) -> list[str]:
     states = [word.strip().upper() for word in text.split(",")]
     for state in states:
         if state not in ACTIVE + ENDED:
-            raise BadInput(f"'{state}' is not a state. {suggest('', ACTIVE + ENDED)}")
+            way_out = "A job that did not succeed is EXIT." if state.startswith(("FAIL", "CANCEL")) else ""
+            raise BadInput(f"'{state}' is not a state. {way_out or suggest('', ACTIVE + ENDED)}")
     return states
 
 

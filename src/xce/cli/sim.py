@@ -29,17 +29,16 @@ def sim(prog: str, argv: list[str]) -> int:
         "Run the scheduler off line: on a workload under other settings, or on its own recording.",
         f"{prog} run\n{prog} replay -i",
     )
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-    whatif.add_actions(actions.add_parser, prog)
-    replay = actions.add_parser(
+    whatif.add_actions(parser, prog)
+    replay = parser.add_action(
         "replay",
-        help="run the scheduler again on what it recorded",
+        "run the scheduler again on what it recorded",
         description="Run the scheduler again on what it recorded, and print each decision.",
         example=f"{prog} replay | grep 'job 12 '\nprintf 'goto 02:10\\nwhy 12\\n' | {prog} replay -i",
     )
-    export = actions.add_parser(
+    export = parser.add_action(
         "export",
-        help="print a recording as JSON Lines",
+        "print a recording as JSON Lines",
         description="Print a recording as JSON Lines, which `replay` reads too.",
         example=f"{prog} export > tonight.jsonl",
     )

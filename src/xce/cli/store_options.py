@@ -31,9 +31,8 @@ _NEEDS = {
 
 
 def add_store_options(parser: Parser) -> None:
-    group = parser.add_argument_group("a log in etcd, for controllers on several machines")
-    group.add_argument("--store", type=checked(_parse_url), metavar="etcd://HOST:PORT,...[/PREFIX]")
-    add = group.add_argument
+    add = parser.add_argument_group("a log in etcd, for controllers on several machines").add_argument
+    add("--store", type=checked(_parse_url), metavar="etcd://HOST:PORT,...[/PREFIX]", help="etcd's members")
     add("--store-ca", type=checked(_read_certificates), metavar="FILE", help="use TLS, and trust this authority")
     add("--store-cert", type=checked(_read_certificates), metavar="FILE", help="the certificate to show to etcd")
     add("--store-key", type=checked(_read_key), metavar="FILE", help="that certificate's key")

@@ -58,6 +58,8 @@ def run(prog: str, argv: list[str]) -> int:
 
 def _read_request(parser: Parser, argv: list[str], *, scripts: bool) -> tuple[dict[str, Any], argparse.Namespace]:
     _add_options(parser)
+    if not scripts:
+        parser.hide("--array", "--each-line", "--max-failures")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     divider = argv.index("--") if "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:divider])

@@ -13,11 +13,9 @@ from xce.model.units import parse_duration
 
 def token(prog: str, argv: list[str]) -> None:
     parser = Parser(prog, "Manage tokens for the HTTP API. A token has the rights of its user.", f"{prog} create")
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(name: str, summary: str, example: str) -> Parser:
-        description = f"{summary[0].upper()}{summary[1:]}."
-        return actions.add_parser(name, help=summary, description=description, example=f"{prog} {name} {example}")
+        return parser.add_action(name, summary, f"{prog} {name} {example}")
 
     create = action("create", "print a new token, which is never shown again", "--name ci --expires 90d")
     create.add_argument("--name", type=checked(parse_text), default="", help="shown by `xce token list`")

@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -31,16 +30,16 @@ from xce.sim.whatif.workload import Workload
 ROWS_SHOWN = 10
 
 
-def add_actions(add_parser: Callable[..., Parser], prog: str) -> None:
-    run = add_parser(
+def add_actions(parser: Parser, prog: str) -> None:
+    run = parser.add_action(
         "run",
-        help="simulate a workload",
+        "simulate a workload",
         description="Run a workload through the scheduler, and report waits, slowdown and utilisation.",
         example=f"{prog} run --since 2d --config new.yaml\n{prog} run KTH.swf.gz --policy fcfs --report kth.html",
     )
-    both = add_parser(
+    both = parser.add_action(
         "compare",
-        help="simulate it under two configurations",
+        "simulate it under two configurations",
         description="Run a workload under two configurations, and report who gains and who loses.",
         example=f"{prog} compare --config more-licences.yaml\n{prog} compare log.swf --config a.yaml --config b.yaml",
     )
