@@ -66,6 +66,18 @@ def test_max_failures_stops_an_array_and_requeue_failed_finishes_it(idle):
     assert "has nothing that failed" in idle.xce("requeue", job, "--failed", status=1).stderr
 
 
+def test_why_gives_the_next_step_for_elements_that_do_not_move_by_themselves(idle, gate):
+    job = idle.submit(f"test $XCE_ARRAY_INDEX = 3 || exit 1; {gate.wait}", "--array", "1-5", "--hold")
+    idle.xce("release", f"{job}[1-3]")
+    idle.xce("wait", f"{job}[1-2]", status=1)
+    idle.await_state(f"{job}_3", "RUN")
+    idle.xce("suspend", job)
+    idle.await_state(f"{job}_3", "SUSP")
+    said = idle.xce("why", job).stdout
+    for step in f"`xce release {job}`", f"`xce resume {job}`", f"`xce jobs {job} --state EXIT`":
+        assert step in said
+
+
 def test_the_largest_array_is_listed_and_controlled_as_ranges(idle):
     job = idle.submit("true", "--array", "1-10000000", "--hold")
     idle.xce("cancel", f"{job}[2-9999999]")

@@ -35,13 +35,20 @@ def why(prog: str, argv: list[str]) -> None:
 
 
 def _headline(row: Row, elements: int) -> str:
-    state = row["state"]
+    state, job = row["state"], row["id"]
     if elements > 1:
-        return f"{elements} elements of job {row['id']} ({row['name']}) are {state}{':' if state == 'PEND' else '.'}"
+        ending = {
+            "PEND": ":",
+            "HELD": f", until `xce release {job}`.",
+            "EXIT": f"; `xce jobs {job} --state EXIT` says why.",
+        }
+        return f"{elements} elements of job {job} ({row['name']}) are {state}{ending.get(state, '.')}"
     subject = f"Job {row_name(row)} ({row['name']})"
     if state == "PEND":
         return f"{subject} is PEND in queue {row['queue']}:"
     if state == "HELD":
-        return f"{subject} is HELD, until `xce release {row['id']}`."
+        return f"{subject} is HELD, until `xce release {job}`."
     where = f" on {', '.join(row['hosts'])}" if row["hosts"] else ""
+    if state == "SUSP" and not row["detail"]:  # a preemption or a run window would be named there
+        return f"{subject} is SUSP{where}, until `xce resume {job}`."
     return f"{subject} is {state}{where}{f': {detail}' if (detail := row['detail']) else ''}."
