@@ -85,6 +85,8 @@ COMMANDS = {
     "token": "`xce token` needs one of: create, list, revoke.",
     "completion": "`xce completion` needs one of: bash, zsh.",
     "config aply x": "There is no action 'aply'. Did you mean 'apply'?",
+    "token create --expire 1d": "There is no option --expire. Did you mean '--expires'?",
+    "config show x": "'x' is more than `xce config show` takes.",
     "host list": "`xce hosts` lists them.",
     "signal --to some USR1 1": "--to: there is no choice 'some'. Choose from: all, command, tasks.",
     "cancel --all": 'To select all your jobs, write --user "$USER".',

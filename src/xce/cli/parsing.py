@@ -42,12 +42,14 @@ class Parser(argparse.ArgumentParser):
         )
         self.hints: dict[str, str] = {}  # the way out for a word that it does not take, but that people try
         self.no_operand = ""  # the way out for an operand too many
-        self._choice: argparse._SubParsersAction[Parser] | None = None
+        self._choice: argparse._SubParsersAction[_ActionParser] | None = None
 
     def add_action(self, name: str, summary: str, example: str, description: str = "") -> "Parser":
         """The parser of a second word, such as `apply` after `xce config`. The word becomes `action`."""
         if self._choice is None:
-            self._choice = self.add_subparsers(dest="action", required=True, metavar="ACTION")
+            self._choice = self.add_subparsers(
+                dest="action", required=True, metavar="ACTION", parser_class=_ActionParser
+            )
         description = description or f"{summary[0].upper()}{summary[1:]}."
         return self._choice.add_parser(name, help=summary, description=description, example=example)
 
@@ -93,6 +95,15 @@ class Parser(argparse.ArgumentParser):
 
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print JSON")
+
+
+class _ActionParser(Parser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """argparse would leave a misspelt option to the first word's parser, which cannot know what was meant."""
+        found, rest = super().parse_known_args(args, namespace)
+        if rest:
+            self.error(f"unrecognized arguments: {' '.join(rest)}")
+        return found, rest
 
 
 def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
