@@ -60,10 +60,22 @@ def test_max_failures_stops_an_array_and_requeue_failed_finishes_it(idle):
     assert "stopped at its limit of 2 failed" in idle.xce("wait", job, status=1).stderr
     assert [row["reason"] for row in idle.json("jobs", job)] == [None, *["failed"] * 2, *["cancelled"] * 3]
     (idle.work / "fixed").touch()
-    assert idle.xce("requeue", job, "--failed").stdout == f"Requeued job {job} (5 elements).\n"
+    assert idle.xce("requeue", job, "--failed").stdout == f"Requeued what failed in job {job} (5 elements).\n"
     idle.xce("wait", job)
     assert [row["attempt"] for row in idle.json("jobs", job)] == [1, 2, 2, 1, 1, 1]
     assert "has nothing that failed" in idle.xce("requeue", job, "--failed", status=1).stderr
+
+
+def test_why_gives_the_next_step_for_elements_that_do_not_move_by_themselves(idle, gate):
+    job = idle.submit(f"test $XCE_ARRAY_INDEX = 3 || exit 1; {gate.wait}", "--array", "1-5", "--hold")
+    idle.xce("release", f"{job}[1-3]")
+    idle.xce("wait", f"{job}[1-2]", status=1)
+    idle.await_state(f"{job}_3", "RUN")
+    idle.xce("suspend", job)
+    idle.await_state(f"{job}_3", "SUSP")
+    said = idle.xce("why", job).stdout
+    for step in f"`xce release {job}`", f"`xce resume {job}`", f"`xce jobs {job} --state EXIT`":
+        assert step in said
 
 
 def test_the_largest_array_is_listed_and_controlled_as_ranges(idle):
