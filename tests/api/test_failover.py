@@ -138,3 +138,22 @@ def test_a_restore_voids_tokens_and_old_event_ids_and_replaces_the_history(clust
         next(events)
         assert end(server, signal.SIGTERM) == 0
         list(events)
+
+
+def test_the_events_go_on_past_one_of_a_job_that_a_restore_lost(cluster):
+    site, latch = Site(cluster), cluster.latch()
+    for name in ("one", "two"):
+        cluster.start_worker(name)
+    cluster.xce("backup", "saved")
+    lost = cluster.submit(latch.wait, "--hosts", 2)  # no one host can vouch for it, so it is not adopted
+    until(lambda: cluster.job(lost)["started_at"], "the job to start")
+    address = site.kill_primary()
+    cluster.xce("restore", "saved", "--force")
+    site.start_controller(address)
+    api = Api(start_server(cluster).url, token(cluster))
+    later = api.submit()
+    api.wait(later)
+    generation = api.get("/jobs")["last_event"].partition("-")[0]
+    with api.events(after=f"{generation}-0", follow=False) as events:
+        seen = {(data["id"], data["event"]) for _, kind, data in events if kind == "job"}
+    assert {(lost, "stale"), (later, "ended")} <= seen

@@ -36,9 +36,10 @@ def to_ref(text: str) -> requests.JobRef:
     return requests.JobRef(job, tuple(spans) if spans else None)
 
 
-def to_event(job: Job, line: Row) -> shapes.Event:
-    _, _, element, at, event, detail = line
-    return shapes.Event(job.id, job.public_index(element), format_time(at), event, detail)
+def to_event(job: Job | None, line: Row) -> shapes.Event:
+    """A host may report an attempt whose job was lost in a restore."""
+    _, number, element, at, event, detail = line
+    return shapes.Event(number, element if job is None else job.public_index(element), format_time(at), event, detail)
 
 
 def _numbers(cursor: str, count: int) -> list[int]:

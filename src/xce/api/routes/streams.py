@@ -141,7 +141,7 @@ async def _events(
 async def _job_events(mirror: Mirror, job: int | None, after: int) -> list[tuple[int, object]]:
     lines, live = await mirror.archive.lines(job, None, after, EVENTS_AT_ONCE), mirror.state.jobs
     ended, _ = await mirror.archive.jobs(list({line[1] for line in lines if line[1] not in live}))
-    return [(line[0], to_event(live.get(line[1]) or ended[line[1]], line)) for line in lines]
+    return [(line[0], to_event(live.get(line[1]) or ended.get(line[1]), line)) for line in lines]
 
 
 def _message(kind: str, generation: int, number: int, data: object) -> bytes:
