@@ -56,3 +56,14 @@ def test_submissions_events_and_futures_go_on_through_failovers(cluster, enter):
     held = client.jobs(state="HELD")
     assert [job.id for job in held] == sorted(ids)
     assert set(Counter(job.name for job in held).values()) == {1}
+
+
+def test_a_cursor_of_a_restored_cluster_resumes_its_events(personal, enter):
+    personal.xce("backup", "saved")
+    personal.xce("down")
+    personal.xce("restore", "saved", "--force")
+    personal.xce("up")
+    enter(personal)
+    with xce.Client() as client:
+        first, *rest = client.events(client.submit(["true"]))
+        assert list(client.events(first.id, after=first.cursor)) == rest

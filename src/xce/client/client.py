@@ -120,7 +120,7 @@ class Client:
             raise BadInput(f"Name up to {limits.TARGETS_PER_REQUEST:,} whole jobs, or none for the events of all.")
         place: object = "start" if refs or after == "" else "now"
         if after:
-            if not (match := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,18})", after)):
+            if not (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", after)):  # a generation may be a time
                 raise BadInput(f"'{after}' is not the cursor of an event.")
             place = int(match[1]), int(match[2])
         # Not left to the generator, or "now" would be whenever it is first read.
