@@ -34,6 +34,21 @@ def test_scancel_never_takes_a_blank_for_everything(slurm):
     assert slurm.queue("%i") == [str(job)]
 
 
+def test_a_list_of_no_hosts_does_not_stand_for_all(slurm):
+    job = slurm.submit("true", "-H")
+    (slurm.work / "bad").write_text("# none today\n")
+    for command, *words in (
+        ("scancel", "--me", "-w", "./bad"),
+        ("squeue", "-w", "./bad"),
+        ("sacct", "-N", "./bad"),
+        ("sinfo", "-n", "./bad"),
+        ("scontrol", "update", "NodeName=./bad", "State=DRAIN"),
+        ("scontrol", "update", "NodeName=", "State=DRAIN"),
+    ):
+        assert "names no host" in getattr(slurm, command)(*words, status=1).stderr
+    assert slurm.queue("%i") == [str(job)]
+
+
 @pytest.mark.slow
 def test_every_field_has_a_value_for_every_kind_of_job(slurm):
     held = slurm.submit("true", "-H", "-a", "1-3", "-n5", "--mem-per-cpu=1", "--deadline=now+1day", "-L", "vcs")
@@ -120,7 +135,8 @@ def test_scontrol_changes_and_shows_a_job(slurm):
         assert part in shown
     refused = slurm.scontrol("update", "job", job, "Partition=short", status=1)
     assert refused.stderr == f"Job is no longer pending execution for job {job}\n"
-    assert "Request aborted" in slurm.scontrol("update", f"job={job}", "Colour=red", status=1).stderr
+    unknown = slurm.scontrol("update", f"job={job}", "Colour=red", status=1)
+    assert unknown.stderr.endswith("\nUpdate of this parameter is not supported: Colour=red\nRequest aborted\n")
 
 
 def test_sinfo_and_the_records_of_nodes_and_partitions(slurm):

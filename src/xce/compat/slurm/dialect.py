@@ -13,12 +13,14 @@ RELEASE = "22.05.8"  # the one whose behaviour these commands were compared with
 class Rejected(BadInput):
     """An error in Slurm's own words, which clients look for. XCE's account of the cause goes on the line before.
 
-    Slurm prints a `bare` one without the command's name.
+    Slurm prints a `bare` one without the command's name. `then` is a further line, which holds no text of a user's.
     """
 
-    def __init__(self, words: str, because: object = "", status: int = 1, *, bare: bool = False) -> None:
+    def __init__(
+        self, words: str, because: object = "", status: int = 1, *, bare: bool = False, then: str = ""
+    ) -> None:
         super().__init__(words)
-        self.because, self.status, self.bare = str(because), status, bare
+        self.because, self.status, self.bare, self.then = str(because), status, bare, then
 
 
 def _failure(command: str, error: XceError) -> tuple[str, int]:
@@ -31,7 +33,8 @@ def _failure(command: str, error: XceError) -> tuple[str, int]:
     if not isinstance(error, Rejected):
         return f"{prefix}{text}", 1
     cause = f"{prefix}{printable_message(error.because)}\n" if error.because else ""
-    return f"{cause}{'' if error.bare else prefix}{text}", error.status
+    then = f"\n{error.then}" if error.then else ""
+    return f"{cause}{'' if error.bare else prefix}{text}{then}", error.status
 
 
 DIALECT = Dialect(

@@ -27,6 +27,13 @@ def read(text: str) -> list[str]:
     return from_file(text) if "/" in text else list(dict.fromkeys(expand(text)))
 
 
+def read_some(text: str) -> list[str]:
+    """For hosts that choose what a command acts on, where an empty file must not stand for all."""
+    if not (names := read(text)):
+        raise BadInput(f"'{text}' names no host.")
+    return names
+
+
 def from_file(path: str) -> list[str]:
     content = read_text(path, limits.COMMAND_BYTES).decode(errors="replace")
     return list(dict.fromkeys(expand(re.sub(r"#[^\r\n]*", "", content))))

@@ -176,7 +176,7 @@ def _lines(given: Given, layout: list[Column[Line]], partitions: list[Partition]
 
 def _host_tests(given: Given) -> list[Callable[[Row], bool]]:
     tests: list[Callable[[Row], bool]] = []
-    if names := {name for use in given.every("--nodes", hostlists.read) for name in use}:
+    if names := {name for use in given.every("--nodes", hostlists.read_some) for name in use}:
         tests.append(lambda host: host["name"] in names)
     words = [word.lower() for word in listed(given, "--states") if word.lower() != "all"]
     if wrong := next((word for word in words if word not in _CHOICES), None):

@@ -292,7 +292,7 @@ class Filter:
         """`keys` name the command's options for users, names, queues, projects, qos, wckey and hosts."""
         self.wanted = {what: set(listed(given, key)) for what, key in keys.items() if what != "hosts"}
         self.wanted["users"] = set(map(user_name, self.wanted.get("users", ())))
-        self.wanted["hosts"] = {host for use in given.every(keys["hosts"], hostlists.read) for host in use}
+        self.wanted["hosts"] = {host for use in given.every(keys["hosts"], hostlists.read_some) for host in use}
 
     def __bool__(self) -> bool:
         return any(self.wanted.values())

@@ -49,8 +49,8 @@ _PARTITION_ACTIONS = {
 
 
 def _unsupported(name: str, text: str, known: list[str]) -> Rejected:
-    words = f"Update of this parameter is not supported: {name}={text}\nRequest aborted"
-    return Rejected(words, suggest(name, known), bare=True)
+    words = f"Update of this parameter is not supported: {name}={text}"
+    return Rejected(words, suggest(name, known), bare=True, then="Request aborted")
 
 
 def job_changes(connection: Connection, refs: list[Ref], settings: dict[str, str]) -> list[tuple[list[Ref], Options]]:
@@ -90,7 +90,7 @@ def _only(settings: dict[str, str], *names: str) -> dict[str, str]:
 def update_nodes(connection: Connection, names: str, settings: dict[str, str]) -> None:
     known = _only(settings, "State", "Reason")
     action = _NODE_ACTIONS[one_of(*_NODE_ACTIONS)(known.get("State", ""))]
-    for host in hostlists.read(names):
+    for host in hostlists.read_some(names):
         connection.write("ControlHost", action=action, host=host, reason=parse_text(known.get("Reason", "")))
 
 
