@@ -118,6 +118,12 @@ def test_bmod_changes_only_what_it_is_given(lsf, gate):
     assert lsf.bjobs("-A", "-w", "-noheader", array).stdout.split()[1] == "a[1-5]%2"
 
 
+def test_bmod_says_that_nothing_was_modified_only_if_that_is_so(lsf):
+    job = lsf.submit("-H", "-J", "old", "true")
+    assert lsf.bmod("-J", "new", job, 99999, status=255).stderr.endswith("Job not modified.\n")
+    assert lsf.fields("job_name", job) == ["old"]
+
+
 @pytest.mark.slow
 def test_btop_and_bbot_change_the_order_of_starts(lsf, gate):
     lsf.await_stat(lsf.submit("-n", "4", gate.wait), "RUN")

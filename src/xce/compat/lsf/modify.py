@@ -54,12 +54,13 @@ def bmod(given: Given) -> int:
         raise Rejected("Job ID must be specified.")
     if not given.uses:
         raise Rejected("No option to change is specified.")
-    results = []
-    for ref in choice.named:
+    changes, results = [], []
+    for ref in choice.named:  # all are checked first, since a failure here says that nothing was modified
         row = next(rows(choice.connection, [ref], each=False, more=True, missing=[]), None)
         if row is None:
             raise Rejected(f"Job <{ref[0]}>: No matching job found.")
-        options = _changes(given, row, choice)
+        changes.append((ref, _changes(given, row, choice)))
+    for ref, options in changes:
         answer = choice.connection.write("Modify", jobs=[ref], lenient=True, options=options)
         results += answer["results"]
         if answer["warning"]:
