@@ -144,6 +144,19 @@ def test_what_is_repeated_misspelt_or_missing_is_named(read, text, message, save
         read()
 
 
+def test_an_lsf_conf_is_not_taken_for_empty_because_of_how_it_was_written():
+    Path(FILE).write_text("export LSF_UNIT_FOR_LIMITS=GB\n")
+    assert settings.memory_unit() == "GB"
+    Path(FILE).write_text("LSF_UNIT_FOR_LIMITS=GB\n", "utf-16")
+    with pytest.raises(BadInput, match="saved as UTF-16"):
+        settings.memory_unit()
+
+
+def test_a_comment_may_follow_a_workloads_setting_with_no_blank():
+    Path(FILE).write_bytes(SWF.replace(b"MaxProcs: 4", b"MaxProcs: 4; was 2"))
+    assert workload() == KINDS[workload][1]
+
+
 def test_blanks_around_a_password_are_kept_and_pointed_out(capsys):
     Path(FILE).write_text("sesame \n")
     assert password() == "sesame "

@@ -3,6 +3,8 @@
 import os
 import re
 
+from xce.cli.job_files import read_text
+from xce.model import limits
 from xce.model.errors import BadInput
 
 CLUSTER = "xce"
@@ -14,10 +16,11 @@ def setting(name: str, default: str = "") -> str:
         return value
     path = os.path.join(os.environ.get("LSF_ENVDIR") or OWN_FOLDER, "lsf.conf")
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            values: list[str] = re.findall(rf"(?m)^[ \t]*{name}[ \t]*=([^#\n]*)", file.read())
+        os.stat(path)  # not `exists`, which would also pass over one that we may not reach
     except FileNotFoundError:
         return default
+    text = read_text(path, limits.COMMAND_BYTES).decode(errors="replace").replace("\r", "\n")
+    values: list[str] = re.findall(rf"(?m)^[ \t]*(?:export[ \t]+)?{name}[ \t]*=([^#\n]*)", text)
     if not values:
         return default
     quoted = re.fullmatch(r"""(["'])(.*)\1""", value := values[-1].strip())

@@ -26,7 +26,7 @@ MOST_JOBS = 20_000_000
 LARGEST = 10**11  # as seconds, twice this is still a date
 HOST = "pool"
 
-_SETTING = re.compile(r"\s*(MaxProcs|UnixStartTime)\s*:\s*(\S*)", re.IGNORECASE)
+_SETTING = re.compile(r"\s*(MaxProcs|UnixStartTime)\s*:\s*([^\s;]*)", re.IGNORECASE)
 
 Row = tuple[int, ...]  # submit, id, line, run, size, estimate, user, group, queue
 
