@@ -252,3 +252,8 @@ def test_a_resumed_stream_goes_on_exactly_and_names_stay_text(shared, api):
     assert [data for _, _, data in seen + rest] == shared.json("story", job)
     assert (last, kind, status["current"]) == (rest[-1][0], "status", True)
     assert api.get(f"/jobs/{job}")["name"] == name
+
+
+def test_an_option_of_a_suggested_command_is_not_taken_for_the_field(api):
+    refusal = api.post("/jobs/999999/cancel", 404)
+    assert ("`xce jobs --all`" in refusal["error"], refusal["field"]) == (True, None)

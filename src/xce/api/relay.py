@@ -133,6 +133,7 @@ def _refusal(reply: Reply) -> Refusal:
     status = _STATUSES.get(cause, 400 if reply["status"] == BadInput.exit_status else 409)
     if cause == "over_maximum":
         option = reply["subject"] if reply["subject"] in ("time", "hosts", "slots", "mem", "gpus") else "resources"
-    else:  # the controller names an option as the command line does
-        option = named[1].replace("-", "_") if (named := re.search(r"(?<!\S)--([a-z][a-z-]+)", text)) else None
+    else:  # the controller names an option as the command line does, and quotes a command that it suggests
+        named = re.search(r"(?<!\S)--([a-z][a-z-]+)", re.sub("`xce [^`]*`", "", text))
+        option = named[1].replace("-", "_") if named else None
     return Refusal(status, text, _FIELDS.get(cause) or _OPTIONS.get(option, option))
