@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, Self, Unpack
 
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, await_end, batches, expand, rows
+from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, await_end, batches, expand, row_place, rows
 from xce.client.pool import Pool
 from xce.client.records import Event, Job, State, job_of
 from xce.client.submission import JobName, Options, Path, Word, prepare, to_ref
@@ -142,12 +142,8 @@ class Client:
 
 def _list(connection: Connection, refs: list[Ref], states: Sequence[str]) -> list[Job]:
     """In order of id and index, and each once."""
-    ordered = sorted(rows(connection, refs, states, each=True), key=_place)
-    return [job_of(next(same)) for _, same in groupby(ordered, _place)]
-
-
-def _place(row: dict[str, Any]) -> tuple[int, int]:
-    return row["id"], row["index"] or 0
+    ordered = sorted(rows(connection, refs, states, each=True), key=row_place)
+    return [job_of(next(same)) for _, same in groupby(ordered, row_place)]
 
 
 def cancel(connection: Connection, refs: Iterable[Ref], *, force: bool = False) -> int:

@@ -24,6 +24,11 @@ class NoPrimary(XceError):
     pass
 
 
+def error_of(reply: Reply) -> XceError:
+    kind = BadInput if reply["status"] == BadInput.exit_status else XceError
+    return kind(reply["error"], reply.get("cause"), reply.get("subject", ""))
+
+
 def _base64(value: bytes) -> str:
     return binascii.b2a_base64(value, newline=False).decode()
 
@@ -116,8 +121,7 @@ class Connection:
                         self._give_up(f"a standby of {primary}" if primary else "it is still starting")
                         break
                     if "error" in reply:
-                        kind = BadInput if reply["status"] == BadInput.exit_status else XceError
-                        raise kind(reply["error"], reply.get("cause"), reply.get("subject", ""))
+                        raise error_of(reply)
                     yield reply
                     if "result" in reply:
                         return

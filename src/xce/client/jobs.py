@@ -28,6 +28,11 @@ def batches(refs: Iterable[Ref]) -> Iterator[list[Ref]]:
         yield batch
 
 
+def ref_of(job: int, index: int | None) -> Ref:
+    """One element, or with no index the whole job."""
+    return job, None if index is None else [(index, index, 1)]
+
+
 def expand(bounds: Sequence[int]) -> Iterator[int]:
     return (number for start, stop in zip(bounds[::2], bounds[1::2], strict=True) for number in range(start, stop))
 
@@ -53,10 +58,10 @@ def rows(
             page = connection.call("ListJobs", jobs=batch, start=start, **wanted)
             if missing is not None:
                 missing += map(tuple, page["missing"])
-            found = sorted(page["rows"], key=_place)
+            found = sorted(page["rows"], key=row_place)
             if each:
                 singles = (row for row in found if "indices" not in row)
-                yield from heapq.merge(singles, *(_elements(row) for row in found if "indices" in row), key=_place)
+                yield from heapq.merge(singles, *(_elements(row) for row in found if "indices" in row), key=row_place)
             else:
                 yield from found
             finished, start = page["next"] or (len(batch), 0)
@@ -67,7 +72,7 @@ def row_name(row: Row) -> str:
     return format_job(row["id"], format_bounds(row["indices"], 3) if "indices" in row else row["index"])
 
 
-def _place(row: Row) -> tuple[int, int]:
+def row_place(row: Row) -> tuple[int, int]:
     return row["id"], row["indices"][0] if "indices" in row else row["index"] or 0
 
 
@@ -131,8 +136,7 @@ class OutputReader:
         """
         self._patience = patience or min(_HOST_PATIENCE, connection.patience)
         self._connection, self._name, self._follow = connection, format_job(job, index), follow
-        ref = job, None if index is None else [(index, index, 1)]
-        self._request: dict[str, Any] = {"op": "Output", "job": ref, "follow": follow, "after": 0}
+        self._request: dict[str, Any] = {"op": "Output", "job": ref_of(job, index), "follow": follow, "after": 0}
         self._request |= {"cursors": cursors or [{}, {}], "result": result}
 
     @property

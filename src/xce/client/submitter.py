@@ -6,10 +6,11 @@ from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
+from xce.client.connection import error_of
 from xce.client.pool import Pool
 from xce.client.submission import Submission
 from xce.model import limits
-from xce.model.errors import BadInput, XceError
+from xce.model.errors import XceError
 
 log = logging.getLogger("xce")
 
@@ -99,5 +100,5 @@ def send(pool: Pool, submissions: list[Submission]) -> list[int | XceError]:
 
 def _outcome(reply: dict[str, Any]) -> int | XceError:
     if "error" in reply:
-        return (BadInput if reply["status"] == BadInput.exit_status else XceError)(reply["error"])
+        return error_of(reply)
     return int(reply["result"]["results"][0]["job"])

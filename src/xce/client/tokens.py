@@ -12,9 +12,13 @@ LINK_LIFE_MS = 5 * 60_000
 
 def create(connection: Connection, name: str, valid_for_ms: int, kind: str = "bearer") -> str:
     """The cluster is told only the hash."""
-    secret, home = PREFIX + os.urandom(24).hex(), os.fsencode(os.path.abspath(os.path.expanduser("~")))
+    secret, home = new_secret(), os.fsencode(os.path.abspath(os.path.expanduser("~")))
     connection.write("CreateToken", secret_hash=digest(secret), valid_for=valid_for_ms, home=home, name=name, kind=kind)
     return secret
+
+
+def new_secret() -> str:
+    return PREFIX + os.urandom(24).hex()
 
 
 def digest(secret: str) -> str:

@@ -1,7 +1,5 @@
 """Who is calling, and a browser's way in and out."""
 
-import os
-
 from litestar import Response, delete, get
 from litestar.datastructures import Cookie
 from litestar.params import FromQuery
@@ -10,7 +8,7 @@ from litestar.response import Redirect
 from xce.api import limits, shapes
 from xce.api.call import Call, new_key
 from xce.api.errors import Refusal
-from xce.client.tokens import PREFIX, digest
+from xce.client.tokens import digest, new_secret
 from xce.model.tokens import ID_LENGTH
 from xce.model.units import format_time, now_ms
 from xce.protocol import requests
@@ -27,7 +25,7 @@ def _cookie(call: Call, secret: str, life_ms: int) -> Cookie:
 
 @get("/signin")
 async def sign_in(request: Call, code: FromQuery[str] = "") -> Redirect:
-    server, secret = request.server, PREFIX + os.urandom(24).hex()
+    server, secret = request.server, new_secret()
     await server.follower.catch_up()
     link = tokens.find(server.mirror.state, code, now_ms())
     if link is None or link.kind != "link":

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from xce.cli.values import parse_nonempty
 from xce.client.connection import Connection
-from xce.client.jobs import ENDED, Ref, Row, expand, rows
+from xce.client.jobs import ENDED, Ref, Row, expand, ref_of, rows
 from xce.compat.lsf.errors import Rejected
 from xce.compat.lsf.job_options import parse_project
 from xce.compat.options import Given, works
@@ -97,8 +97,7 @@ class Choice:
         if "-m" not in self._given:
             return refs
         found = rows(self.connection, refs, ("RUN", "SUSP", "UNKNOWN"), each=True, more=True, missing=[])
-        chosen = ((row["id"], row["index"]) for row in found if self._matches(row))
-        return [(job, None if index is None else [(index, index, 1)]) for job, index in chosen]
+        return [ref_of(row["id"], row["index"]) for row in found if self._matches(row)]
 
     def _matches(self, row: Row) -> bool:
         return (

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from xce.cli.values import parse_whole
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, ENDED, Ref, Row, story_of
+from xce.client.jobs import ACTIVE, ENDED, Ref, Row, ref_of, story_of
 from xce.compat.lsf import details, fields
 from xce.compat.lsf.choosing import FILTERS, Choice
 from xce.compat.lsf.errors import FAILED
@@ -108,8 +108,7 @@ def _summary(row: Row, *, wide: bool) -> str:
 
 def _life(connection: Connection, row: Row) -> Iterator[str]:
     yield from ("", details.heading(row), details.submission(row))
-    ref = row["id"], None if row["index"] is None else [(row["index"], row["index"], 1)]
-    for each in story_of(connection, ref):
+    for each in story_of(connection, ref_of(row["id"], row["index"])):
         if each["event"] not in ("submitted", "ended"):
             yield details.event(each["time"], f"{each['event'].capitalize()}: {each['detail']};")
     yield from details.ending(row)

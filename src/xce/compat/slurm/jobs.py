@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, Ref, Row, expand, rows
+from xce.client.jobs import ACTIVE, Ref, Row, expand, ref_of, rows
 from xce.compat.options import Given
 from xce.compat.slurm import hostlists
 from xce.compat.slurm.dialect import Rejected
@@ -134,7 +134,7 @@ class Job:
         if "indices" in self.row:
             pairs = zip(self["indices"][::2], self["indices"][1::2], strict=True)
             return self["id"], [(start, stop - 1, 1) for start, stop in pairs]
-        return self["id"], None if self["index"] is None else [(self["index"], self["index"], 1)]
+        return ref_of(self["id"], self["index"])
 
     @property
     def active(self) -> bool:
