@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, Self, Unpack
 
 from xce.client.connection import Connection
-from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, await_end, batches, expand, rows
+from xce.client.jobs import ACTIVE, ENDED, OutputReader, Ref, await_end, batches, expand, row_place, rows
 from xce.client.pool import Pool
 from xce.client.records import Event, Job, State, job_of
 from xce.client.submission import JobName, Options, Path, Word, prepare, to_ref
@@ -120,7 +120,7 @@ class Client:
             raise BadInput(f"Name up to {limits.TARGETS_PER_REQUEST:,} whole jobs, or none for the events of all.")
         place: object = "start" if refs or after == "" else "now"
         if after:
-            if not (match := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,18})", after)):
+            if not (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", after)):  # a generation may be a time
                 raise BadInput(f"'{after}' is not the cursor of an event.")
             place = int(match[1]), int(match[2])
         # Not left to the generator, or "now" would be whenever it is first read.
@@ -142,12 +142,8 @@ class Client:
 
 def _list(connection: Connection, refs: list[Ref], states: Sequence[str]) -> list[Job]:
     """In order of id and index, and each once."""
-    ordered = sorted(rows(connection, refs, states, each=True), key=_place)
-    return [job_of(next(same)) for _, same in groupby(ordered, _place)]
-
-
-def _place(row: dict[str, Any]) -> tuple[int, int]:
-    return row["id"], row["index"] or 0
+    ordered = sorted(rows(connection, refs, states, each=True), key=row_place)
+    return [job_of(next(same)) for _, same in groupby(ordered, row_place)]
 
 
 def cancel(connection: Connection, refs: Iterable[Ref], *, force: bool = False) -> int:
