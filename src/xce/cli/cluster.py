@@ -6,11 +6,12 @@ import time
 
 from xce.cli.daemons import parse_addresses
 from xce.cli.parsing import Parser, checked, whole
-from xce.cli.terminal import count, print_line, print_table
+from xce.cli.terminal import print_line, print_table
 from xce.client.connection import Connection
 from xce.home import Home, is_locked
 from xce.model.errors import BadInput, XceError
 from xce.model.ranges import format_job
+from xce.model.text import count
 
 _STATUS_PATIENCE = 5  # longer than a failover, but short enough for a health check
 _KEEPER_PATIENCE = 10

@@ -7,13 +7,14 @@ from xce.cli import job_options
 from xce.cli.parsing import Parser, checked
 from xce.cli.pending import hosts_yet_to_act
 from xce.cli.selection import Selection, add_selection
-from xce.cli.terminal import count, say
+from xce.cli.terminal import say
 from xce.client.connection import Connection
 from xce.client.jobs import Ref, batches
 from xce.home import Home
 from xce.model.errors import XceError
 from xce.model.option_values import SCOPES, parse_signal
 from xce.model.ranges import format_ref
+from xce.model.text import count
 
 
 def cancel(prog: str, argv: list[str]) -> int:

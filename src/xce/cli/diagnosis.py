@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from xce.cli.terminal import count
 from xce.model.limits import MIB
+from xce.model.text import count
 from xce.model.units import format_duration, format_size
 from xce.protocol.daemons import Vitals
 from xce.protocol.requests import Examination

@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from xce.cli.terminal import count, say
+from xce.cli.terminal import say
 from xce.cli.values import read_file
 from xce.model import limits
 from xce.model.errors import BadInput
-from xce.model.text import from_interpreter_line, unix_line_ends
+from xce.model.text import count, from_interpreter_line, unix_line_ends
 
 # A long dash that starts a word, or a curly quote that starts a word or a value.
 _TYPOGRAPHIC = r"([\u2010-\u2015\u2212])[-a-z]|(?:[\w=-]*=)?([\u2018-\u201f])"

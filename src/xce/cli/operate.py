@@ -4,12 +4,13 @@ import os
 import time
 
 from xce.cli.parsing import Parser, checked
-from xce.cli.terminal import count, print_line, say
+from xce.cli.terminal import print_line, say
 from xce.cli.values import parse_name, parse_text
 from xce.client.connection import Connection
 from xce.home import Home
 from xce.model.errors import BadInput
 from xce.model.members import Role, secret_hash
+from xce.model.text import count
 from xce.model.units import format_duration, parse_duration, seconds
 
 _HOST_ACTIONS = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from xce.cli.terminal import count
+from xce.model.text import count
 
 
 def hosts_out_of_contact(results: Iterable[dict[str, Any]]) -> str:

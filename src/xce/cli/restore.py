@@ -11,12 +11,13 @@ from pathlib import Path
 from xce.cli import new_home, store_options
 from xce.cli.daemons import parse_addresses
 from xce.cli.parsing import Parser, checked
-from xce.cli.terminal import count, print_line
+from xce.cli.terminal import print_line
 from xce.client.connection import Connection
 from xce.home import Cluster, Home, write_durably
 from xce.model import config_file
 from xce.model.envelope import TooNew
 from xce.model.errors import BadInput, XceError
+from xce.model.text import count
 from xce.model.units import format_time
 from xce.net import tls
 from xce.state import snapshot

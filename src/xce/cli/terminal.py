@@ -23,10 +23,6 @@ def say(text: str) -> None:
     print("xce:", printable_message(text), file=sys.stderr, flush=True)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def print_json_list(items: Iterable[object]) -> None:
     """An item on each line, written as they come."""
     opening = "[\n"

@@ -17,6 +17,10 @@ def printable_message(message: object) -> str:
     return "\n".join(map(printable, lines))
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def unix_line_ends(script: bytes) -> bytes:
     if b"\0" in script:  # a script may carry an archive, which must stay as it is
         return script

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from xce.model.resources import GPUS, MEMORY, SLOTS, format_amount, is_gpu
 from xce.model.spec import JobSpec
+from xce.model.text import count
 from xce.model.units import format_duration, format_size
 from xce.scheduler import decisions
 from xce.scheduler.decisions import Obstacle, Shortage
@@ -22,10 +23,6 @@ def clock(at: int) -> str:
 
 def _second(at: int) -> str:
     return clock(at).partition(".")[0]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def quantity(resource: str, amount: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from xce import __version__
-from xce.scheduler.wording import count
+from xce.model.text import count
 from xce.sim import display
 from xce.sim.player import Player
 from xce.sim.replay import Played

@@ -12,6 +12,7 @@ from xce.model.indices import IndexSet
 from xce.model.job import Job, JobState
 from xce.model.resources import GPUS, MEMORY, SLOTS
 from xce.model.spec import JobSpec, output_paths
+from xce.model.text import count
 from xce.model.units import format_time
 from xce.state import preemption
 from xce.state.cluster import State, resting_elements
@@ -223,7 +224,7 @@ def hosts(state: State, now: int, names: Sequence[str] | None = None) -> list[Ro
         reasons += ("locked", host.locked), ("busy", host.busy)
         notes = [f"{what} ({why})" for what, why in reasons if why]
         if leftover := sum(run.standing is not Standing.CURRENT for run in state.host_runs[name].values()):
-            notes.append(f"still charged for {leftover} attempts that their jobs have left behind")
+            notes.append(f"still charged for {count(leftover, 'attempt')} left behind")
         runs = [run for run in state.host_runs[name].values() if run.standing is Standing.CURRENT]
         paused = (run for run in runs if run.paused_since is not None)
         rows.append(
