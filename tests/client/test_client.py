@@ -236,3 +236,29 @@ def test_a_wait_longer_than_one_request_may_take_is_not_refused(idle, client):
         assert "DONE" not in next(counts)
         gate.open()
         assert list(counts) == [{"DONE": 1}]
+
+
+def test_a_child_forked_amid_a_submission_can_submit(idle):
+    code = """
+import os, queue, threading, xce
+
+def hold_the_submitting_thread(_):
+    callers.put(caller := threading.current_thread())
+    if caller is not threading.main_thread():
+        forked.wait()
+
+callers, forked, client = queue.Queue(), threading.Event(), xce.Client()
+while True:  # a future that is done already calls back in this thread
+    client.submit_nowait(["true"]).add_done_callback(hold_the_submitting_thread)
+    if callers.get() is not threading.main_thread():
+        break
+if (child := os.fork()) == 0:
+    try:
+        print(client.submit_nowait(["true"], name="child").result(60), flush=True)
+    finally:
+        os._exit(0)
+forked.set()
+os.waitpid(child, 0)
+"""
+    job = int(python(code).stdout)
+    assert [row["name"] for row in idle.json("jobs", "--all", job)] == ["child"]

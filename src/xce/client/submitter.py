@@ -1,6 +1,7 @@
 """Submissions in flight. A request takes whatever was queued during the last one, so that many share a commit."""
 
 import logging
+import os
 import threading
 from collections import deque
 from concurrent.futures import Future
@@ -26,12 +27,21 @@ class Submitter:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._changed = threading.Condition()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._pid, self._changed = os.getpid(), threading.Condition()
         self._queue: deque[_Entry] = deque()
         self._queued_bytes = 0
         self._thread: threading.Thread | None = None
 
+    def _notice_fork(self) -> None:
+        """The thread has stayed with the parent, which sends what was queued."""
+        if self._pid != os.getpid():
+            self._start_afresh()
+
     def add(self, submission: Submission) -> Future[int]:
+        self._notice_fork()
         future: Future[int] = Future()
         with self._changed:
             if threading.current_thread() is not self._thread:  # a future's callback would wait for itself
@@ -44,6 +54,7 @@ class Submitter:
         return future
 
     def drain(self) -> None:
+        self._notice_fork()
         with self._changed:
             self._changed.wait_for(lambda: self._thread in (None, threading.current_thread()))
 
