@@ -51,7 +51,9 @@ def _job_line(row: Row) -> list[str | None]:
         end = datetime.fromisoformat(row["finished_at"]) if row.get("finished_at") else datetime.now(UTC)
         elapsed = max((end - datetime.fromisoformat(row["started_at"])).total_seconds(), 0)
         ran = f"{elapsed:.1f}s" if elapsed < 10 else format_duration(round(elapsed) * 1000)
-    detail = f"{row['reason']}: {row['detail']}" if row.get("reason") else row.get("detail")
+    reason, detail = row.get("reason"), row.get("detail")
+    if reason and not str(detail).startswith(reason):
+        detail = f"{reason}: {detail}"
     hosts = ",".join(row.get("hosts", ()))
     return [row_name(row), row["state"], row["name"], row.get("item"), row["user"], row["queue"], hosts, ran, detail]
 

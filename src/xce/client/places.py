@@ -3,9 +3,10 @@
 import os
 import socket
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xce.client.connection import Connection, NoPrimary
+from xce.client.jobs import ref_of
 from xce.home import Home, short_path
 from xce.model.errors import BadInput, XceError
 from xce.model.ranges import format_job
@@ -37,7 +38,7 @@ class Place(NamedTuple):
         connection = Connection(home)
         connection.patience = _DIAL_WITHIN
         try:
-            connection.call("Enter", job=_ref(self.job, self.index), attempt=self.attempt, host=host)
+            connection.call("Enter", job=ref_of(self.job, self.index), attempt=self.attempt, host=host)
         except NoPrimary:
             if os.path.exists(home.stopped_marker):
                 raise
@@ -55,10 +56,6 @@ def _dial_worker(host: str) -> Line | None:
         connection.close()
         return None
     return Line(connection, (tasks.Reach(host),), lambda: False)
-
-
-def _ref(job: int, index: int | None) -> Any:
-    return job, None if index is None else [(index, index, 1)]
 
 
 def enclosing_job() -> Place | None:
@@ -84,7 +81,7 @@ def find_job(job: int, index: int | None = None) -> Place:
     if (here := enclosing_job()) and here.job == job and index in (None, here.index):
         return here
     connection, seconds = Connection(Home.find()), 0
-    while (found := connection.call("Locate", job=_ref(job, index), seconds=seconds))["state"] == "starting":
+    while (found := connection.call("Locate", job=ref_of(job, index), seconds=seconds))["state"] == "starting":
         seconds = _ASK_EVERY
     connection.close()
     if found["state"] != "running":
@@ -96,7 +93,7 @@ def find_job(job: int, index: int | None = None) -> Place:
 def await_start(connection: Connection, job: int, after: int = 0) -> Place | None:
     """A plain job's first attempt to run whose number is above `after`. None if the job ends instead."""
     while True:
-        found = connection.call("Locate", job=_ref(job, None), after=after, seconds=_ASK_EVERY)
+        found = connection.call("Locate", job=ref_of(job, None), after=after, seconds=_ASK_EVERY)
         if found["state"] == "running":
             return Place(job, None, found["attempt"], found["slots"], None, connection.home)
         if found["state"] == "ended":

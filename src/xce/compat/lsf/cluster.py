@@ -104,6 +104,7 @@ def bqueues(given: Given) -> None:
     queues = _named(given, connection.call("Queues"), "No such queue")
     if "-l" in given:
         settings = connection.call("ShowConfig")["queues"]
+        queues = [queue for queue in queues if queue["name"] in settings]  # one may have been removed meanwhile
         print_lines(line for queue in queues for line in _long_queue(queue, settings[queue["name"]]))
     else:
         _print(given, "bqueues", "QUEUES", _QUEUES, list(map(_queue_cells, queues)))
