@@ -206,7 +206,8 @@ def test_http_takes_a_parameter_up_to_its_limit(site, path, name, most, unit):
 
 def test_a_user_at_the_limit_of_tokens_is_refused_until_one_is_revoked(site):
     with closing(Connection(Home(str(site.home)))) as connection:
-        made = [tokens.create(connection, "", 600_000) for _ in range(limits.TOKENS_PER_USER - 1)]  # the site has one
+        room = limits.TOKENS_PER_USER - len(site.json("token", "list"))
+        made = [tokens.create(connection, "", 600_000) for _ in range(room)]
     assert "1,000 tokens" in refusal(site, "xce", "token", "create")
     site.xce("token", "revoke", made.pop())
     site.xce("token", "revoke", *made, site.xce("token", "create").stdout.strip())
