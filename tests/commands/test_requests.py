@@ -126,7 +126,7 @@ def test_refusals_and_results_name_their_cause(idle, connection):
     for options, cause, subject in [
         ({"queue": "none"}, "no_such_queue", "none"),
         ({"resources": {"lic": 1}}, "no_such_resource", "lic"),
-        ({"depends": {"is": "job", "want": "done", "name": "a", "prefix": True}}, "no_such_job", "a*"),
+        ({"depends": {"is": "job", "want": "done", "name": "none", "prefix": True}}, "no_such_job", "none*"),
     ]:
         with pytest.raises(XceError) as refusal:
             submit(connection, **options)

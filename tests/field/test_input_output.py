@@ -60,10 +60,10 @@ def assert_identical(output):
 
 
 def test_25_awkward_values_arrive_byte_for_byte_also_after_a_failover(cluster):
+    command = witness(cluster)  # once, or a job might read the file while it is written again
+
     def submit(**options):
-        return [
-            (door, door.submit(witness(cluster), VARIABLES | FUNCTION, **options)) for door in cluster.doors.values()
-        ]
+        return [(door, door.submit(command, VARIABLES | FUNCTION, **options)) for door in cluster.doors.values()]
 
     def check(jobs):
         for door, job in jobs:

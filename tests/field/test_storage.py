@@ -118,7 +118,7 @@ def test_21_a_spool_that_fails_loses_no_outcome_and_closes_its_host_until_it_men
     assert outcome(cluster.ended(ending)) == ("EXIT", "failed", 7, 1)
     until(lambda: "Host w1 takes no jobs while it cannot write the spool" in faults(cluster), "the fault to show")
     waiting = cluster.submit("echo ran >> runs", "--no-rerun")
-    assert "0 of 1 open" in cluster.xce("why", waiting).stdout
+    until(lambda: "0 of 1 open" in cluster.xce("why", waiting).stdout, "the scheduler to be back, and to say why")
     assert (cluster.host("w1")["status"], cluster.job(going_on)["state"]) == (["CLOSED"], "RUN")
 
     disk.mend()

@@ -62,7 +62,7 @@ ROWS = [
     ("comments", swf, "LONGEST_GAP"),
 ]
 # Units, defaults, and what no user meets.
-UNLISTED = {"MIB", "AMOUNT", "PAGE", "READ_PATIENCE", "WRITE_PATIENCE", "SESSION_MS"}
+UNLISTED = {"MIB", "AMOUNT", "PAGE", "SECONDS_PER_WAIT", "READ_PATIENCE", "WRITE_PATIENCE", "SESSION_MS"}
 
 
 def test_each_row_gives_the_figure_in_the_code():
