@@ -66,7 +66,8 @@ def test_fair_share_counts_use_from_before_a_failover_and_knows_unix_groups(clus
     site.kill_primary()
     cluster.xce("queue", "pause", "normal")
     jobs = [cluster.submit(f"echo {name} >> order", "--project", name) for name in ("red", "blue")]
-    assert "project red has 50% of the shares, and 100% of recent use" in cluster.xce("why", jobs[0]).stdout
+    standing = "project red has 50% of the shares, and 100% of recent use"
+    until(lambda: standing in cluster.xce("why", jobs[0]).stdout, "the scheduler to be back, with the earlier use")
     cluster.xce("queue", "resume", "normal")
     cluster.xce("wait", *jobs)
     assert cluster.lines("order") == ["blue", "red"]
