@@ -140,7 +140,7 @@ def test_settings_that_were_shown_as_json_can_be_read_again():
     assert config_file.build(parse(json.dumps(msgspec.to_builtins(config)))) == config_file.build(config)
 
 
-@pytest.mark.parametrize("text", ["%YAML 1.3\n---", "queues: !!omap [a: 1, a: 2]", "[" * 600])
+@pytest.mark.parametrize("text", ["%YAML 1.3\n---", "queues: !!omap [a: 1, a: 2]", "- " * 600])
 def test_what_the_yaml_library_chokes_on_is_bad_input(text):
     with pytest.raises(BadInput, match=r"x\.yaml cannot be read as YAML: \w"):
         parse(text)

@@ -58,6 +58,8 @@ REFUSED = {
         "may have 10,000 hosts",
     ),
     "a GPU's endless type": ("script-xce", changed(b"--cpus 4", b"--gpus %s:1" % (b"a" * 2000)), "number of GPUs"),
+    "a moment that UTC puts in the year 10,000": ("time-moment", lambda _: b"9999-12-31T22-12", "is not a time"),
+    "endless opening brackets": ("configuration", lambda _: b"groups: " + b"{" * 2000, "more than 64 deep"),
 }
 
 

@@ -13,6 +13,7 @@ from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import RoundTripScanner, ScannerError
 
 from xce.model import envelope, limits
 from xce.model.config import Config
@@ -32,6 +33,17 @@ class _AsWritten(RoundTripConstructor):
 
 for _tag in ("bool", "int", "float", "timestamp"):
     _AsWritten.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
+class _Shallow(RoundTripScanner):
+    """For each token the scanner looks at every open bracket, so a few thousand of them would take it seconds."""
+
+    def fetch_flow_collection_start(self, *arguments: Any, **named: Any) -> None:
+        if self.flow_level >= _DEPTH:
+            raise ScannerError(
+                problem=f"brackets are nested more than {_DEPTH} deep", problem_mark=self.reader.get_mark()
+            )
+        super().fetch_flow_collection_start(*arguments, **named)
 
 
 def build(config: Config) -> bytes:
@@ -75,7 +87,7 @@ def parse(data: bytes, source: str) -> Config:
 
 def _load_yaml(data: bytes, source: str) -> object:
     reader = YAML()
-    reader.Constructor = _AsWritten
+    reader.Constructor, reader.Scanner = _AsWritten, _Shallow
     try:
         return reader.load(data)
     except MarkedYAMLError as error:

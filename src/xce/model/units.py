@@ -110,7 +110,7 @@ def parse_past(text: str, now: int) -> int:
 
 def _moment(word: str, now: int, *, past: bool) -> int | None:
     """A time of day alone is the next one, or with `past` the last."""
-    from datetime import datetime, timedelta  # few commands pay for the import
+    from datetime import UTC, datetime, timedelta  # few commands pay for the import
 
     if word == "now":
         return now
@@ -130,7 +130,7 @@ def _moment(word: str, now: int, *, past: bool) -> int | None:
                 moment += timedelta(_DAYS_AHEAD.get(named, -(moment > present) if past else moment < present))
         else:
             moment = datetime.fromisoformat(re.sub(" ?(utc|z)$", "Z", word.upper(), flags=re.IGNORECASE))
-        return max(round(moment.timestamp() * 1000), 0)
+        return max(round(moment.astimezone(UTC).timestamp() * 1000), 0)  # in UTC too, the year must be below 10,000
     except (ValueError, OverflowError):
         return None
 
