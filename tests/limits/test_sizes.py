@@ -92,6 +92,25 @@ def test_an_option_far_past_its_limit_is_not_expanded(site, program, words, name
     assert named in refusal(site, program, *HELD[program], *words, *TRUE[program])
 
 
+def test_a_task_may_ask_for_terabytes_but_not_for_more_than_can_be_counted(site):
+    def words(memory):
+        return "sbatch", *HELD["sbatch"], "-n4", f"--mem-per-cpu={memory}", *TRUE["sbatch"]
+
+    status, said = run(site, *words("2T"))
+    assert status == 0, said
+    assert "more mem than can be counted" in refusal(site, *words("500000T"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("xce", "--deadline", "1960-01-01"), ("bsub", "-t", "1960:1:1:0:0"), ("sbatch", "--deadline", "1960-01-01")],
+    ids=" ".join,
+)
+def test_a_deadline_before_1970_is_past_like_any_other(site, words):
+    program, *option = words
+    assert "deadline must lie ahead" in refusal(site, program, *HELD[program], *option, *TRUE[program])
+
+
 @pytest.mark.parametrize("program", HELD)
 def test_a_script_is_taken_up_to_its_limit(site, program):
     def script(size):

@@ -263,7 +263,7 @@ _READERS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "priority": lambda value: {"priority": _whole(value, -limits.PRIORITY, limits.PRIORITY)},
     "hold": lambda value: {"hold": _flag(value)},
     "begin": lambda value: {"begin": parse_time(str(value), now_ms())},
-    "deadline": lambda value: {"deadline": max(parse_time(str(value), now_ms()), 1)},
+    "deadline": lambda value: {"deadline": parse_time(str(value), now_ms())},
     "labels": lambda value: {"labels": _labels(value)},
     "total_cpus": lambda value: {"tasks": {"count": _whole(value, 1, limits.TASKS)}},
     "cpus": lambda value: {"resources": {"slots": _whole(value, 1, 1 << 20)}},

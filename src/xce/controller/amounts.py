@@ -98,6 +98,9 @@ def _with_tasks(state: State, spec: JobSpec, wanted: TaskRequest, *, pinned: boo
     each, shared = _merged(state, {SLOTS: 1}, {}, wanted.each)
     if shared or SLOTS not in each or most < count:
         raise BadInput("A task needs a CPU, and nothing that is shared. The most tasks may not be below the least.")
+    for name, amount in each.items():
+        if amount * most + spec.needs.get(name, 0) > limits.AMOUNT:
+            raise BadInput(f"Together the tasks ask for more {name} than can be counted.")
     if GPUS in each and GPUS in spec.needs:
         raise BadInput("Ask for GPUs either on each host or for each task, and not both.")
     hosts, per_host, tasks = 1, 1, Tasks(count, most, tuple(each.items()), "free", 0)

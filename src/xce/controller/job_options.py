@@ -103,7 +103,7 @@ def _with_rare(records: Records, spec: JobSpec, options: Options) -> JobSpec:
         changes["labels"] = {name: text for name, text in sorted((spec.extras.labels | options.labels).items()) if text}
         if len(changes["labels"]) > limits.LABELS:
             raise BadInput(f"A job may have {limits.LABELS} labels.")
-    if options.deadline and options.deadline <= max(records.now, spec.begin or 0):
+    if isinstance(options.deadline, int) and options.deadline <= max(records.now, spec.begin or 0):
         raise BadInput("The deadline must lie ahead, and after the job may begin.", "bad_time")
     if not changes:
         return spec

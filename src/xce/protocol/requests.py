@@ -95,7 +95,7 @@ class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True):
     count: TaskCount
     most: TaskCount | None = None
     per_host: TaskCount | None = None
-    each: dict[Text, Annotated[int, Meta(ge=0, le=limits.AMOUNT // limits.TASKS)]] = {}
+    each: dict[Text, Amount] = {}
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
@@ -125,7 +125,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     labels: Labels = {}  # an empty one is removed
     depends: Expression | None = None
     stays_pending: bool | UnsetType = UNSET
-    deadline: Annotated[int, Meta(ge=1, le=2**47)] | UnsetType | None = UNSET
+    deadline: Annotated[int, Meta(ge=0, le=2**47)] | UnsetType | None = UNSET
     estimate: Duration | UnsetType | None = UNSET
     rerun_lost: Literal["yes", "no", "if_queue"] | UnsetType = UNSET
     on_hosts: Texts | UnsetType = UNSET

@@ -94,7 +94,7 @@ def read_request(given: Given, command: str, default_name: str) -> dict[str, Any
     if "--time" in given:
         options["time_limit"] = (value(given, "--time", parse_limit) or 0) * 1000 or None
     for name in ("begin", "deadline"):
-        if moment := value(given, f"--{name}", lambda text: parse_moment(text, now)):
+        if (moment := value(given, f"--{name}", lambda text: parse_moment(text, now))) is not None:
             options[name] = moment * 1000
     if "--exclusive" in given:
         options["exclusive"] = True
