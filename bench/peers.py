@@ -37,6 +37,7 @@ from peers_plot import figure, plot
 from peers_rows import RELATIONS, rows
 
 PEERS = {"hyperqueue": peers_systems.hyperqueue, "slurm": peers_systems.slurm}
+LEFT_OUT = "was left out"
 
 
 def summary(values):
@@ -59,7 +60,7 @@ def take_turns(row, place, turns, without):
         for entry in row.entries:
             try:
                 if entry.start in without:
-                    raise Unavailable("was left out")
+                    raise Unavailable(LEFT_OUT)
                 if entry.start not in systems:
                     systems[entry.start] = stack.enter_context(entry.start(place))
             except Unavailable as problem:
@@ -92,6 +93,11 @@ def measure(row, place, turns, without):
             holds = RELATIONS[target.relation](measured["median"], target.ratio)
         targets.append(target._asdict() | {"measured": measured, "holds": holds})
     return {"title": row.title, "unit": row.unit, "entries": entries, "skipped": skipped, "targets": targets}
+
+
+def passes(result):
+    """A target that could not be measured fails, unless its peer was left out on purpose."""
+    return all(each["holds"] or result["skipped"].get(each["against"]) == LEFT_OUT for each in result["targets"])
 
 
 def spread(result):
@@ -154,7 +160,7 @@ def main():
             show(results["rows"][name])
             arguments.json.write_text(json.dumps(results, indent=1) + "\n")
             arguments.plot.write_text(plot(results))
-    return any(target["holds"] is False for row in results["rows"].values() for target in row["targets"])
+    return not all(map(passes, results["rows"].values()))
 
 
 if __name__ == "__main__":
