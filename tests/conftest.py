@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,11 @@ from tests.harness import watched_cluster  # noqa: E402
 
 # With this set, each of the thousands of processes that the tests start would compile XCE afresh.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# Under nohup or in the background these are ignored. Our children would inherit that, but they inherit no handler.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

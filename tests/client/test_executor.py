@@ -154,15 +154,11 @@ def test_a_cancel_from_outside_and_a_refusal_reach_the_future(client):
 @pytest.mark.slow
 def test_ctrl_c_cancels_the_jobs(idle, client):
     code = "import time, xce\nwith xce.Executor() as executor:\n    executor.submit(time.sleep, 1000)"
-    program = idle.popen("-c", code, program=sys.executable, preexec_fn=_default_interrupt)
+    program = idle.popen("-c", code, program=sys.executable)
     (job,) = until(lambda: client.jobs(state="RUN"), "the job")
     program.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in program.communicate(timeout=PATIENCE)[1]
     assert client.wait(job, timeout=PATIENCE)[0].reason == "cancelled"
-
-
-def _default_interrupt():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it for what it runs in the background
 
 
 def test_python_waits_for_its_futures_and_finds_the_callers_modules(idle):

@@ -94,7 +94,6 @@ def test_snakemake(clients):
             program=clients.snakemake,
             stdout=file,
             stderr=file,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def has_seen_both_ends():

@@ -44,10 +44,7 @@ def test_run_shows_every_attempt_once(idle):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_interrupting_run_cancels_its_job(idle, number):
-    def heed():  # a suite that is run in the background ignores some signals
-        signal.signal(number, signal.SIG_DFL)
-
-    command = idle.popen("run", "--", "sh", "-c", f"echo $XCE_JOB_ID; {FOREVER}", preexec_fn=heed)
+    command = idle.popen("run", "--", "sh", "-c", f"echo $XCE_JOB_ID; {FOREVER}")
     job = int(command.stdout.readline())
     command.send_signal(number)
     assert f"Cancelled job {job}" in command.communicate()[1]

@@ -57,7 +57,6 @@ def test_it_outlives_the_process_group_that_started_it(cluster, number):
         "--",
         *("sh", "-c", f"echo started; {cluster.latch().wait}"),
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # the test run may have it ignored
     )
     assert command.stdout.readline() == "started\n"
     before = cluster.json("status")["daemons"], pids(cluster)

@@ -31,11 +31,20 @@ def run_daemon(role: str, main: Coroutine[Any, Any, None]) -> None:
 
 
 async def _until_signalled(main: Coroutine[Any, Any, None]) -> None:
+    asyncio.get_running_loop().set_exception_handler(_report_unawaited)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await race(main, stop.wait(), _return_freed_memory())
     log.info("stopped")
+
+
+def _report_unawaited(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop abandons the future of a TLS handshake if we give the connection up just as it opens. That is no fault."""
+    if type(context.get("future")) is asyncio.Future and isinstance(error := context["exception"], ConnectionError):
+        log.info("a connection ended as we gave it up: %r", error)
+    else:
+        loop.default_exception_handler(context)
 
 
 async def _return_freed_memory() -> None:
