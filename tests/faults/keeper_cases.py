@@ -32,6 +32,23 @@ sh -c 'echo $$ >> pids; exec sleep 1000' &
 sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 1000' &
 """
 
+# Thirty scripts, each waiting for the next. None may get to its last line because the one below it was signalled first.
+NESTED = """#!/bin/bash
+set $2
+echo $$ >> pids
+if [ $1 -gt 1 ]; then ./nested $(($1 - 1)) $2 "$3"; else eval "$3"; fi
+echo $? >> went_on
+"""
+
+
+def submit_nested(cluster, shell_option, innermost):
+    (cluster.work / "nested").write_text(NESTED)
+    (cluster.work / "nested").chmod(0o755)
+    job = int(cluster.xce("submit", "--", "./nested", 30, shell_option, innermost).stdout)
+    shells = list(map(int, cluster.await_lines("pids", 30)))
+    until(lambda: cluster.job(job)["peak_memory_bytes"], "the keeper to have looked at the job")
+    return job, shells
+
 
 def python(code):
     return shlex.join([sys.executable, "-S", "-c", code])
@@ -75,6 +92,25 @@ class KeeperCases:
         row = cluster.ended(job)
         assert row["reason"] == "timeout"
         assert seconds_of(row["finished_at"]) >= resumed + 0.29
+
+    @pytest.mark.parametrize("command", [["cancel"], ["signal", "-s", "INT"], ["signal", "-s", "KILL"]])
+    def test_no_script_of_a_killed_job_goes_on_to_its_next_line(self, cluster, host, command):
+        job, _ = submit_nested(cluster, "+m", cluster.latch().wait)
+        cluster.xce(*command, job)
+        assert cluster.ended(job)["state"] == "EXIT"
+        assert cluster.lines("went_on") == []
+
+    def test_a_resumed_shell_with_job_control_does_not_find_its_command_stopped(self, cluster, host):
+        latch = cluster.latch()
+        job, shells = submit_nested(cluster, "-m", latch.wait)
+        for pid in shells:  # one at a time, so that none sees the next one stop
+            freeze(pid)
+        cluster.xce("suspend", job)
+        cluster.xce("resume", job)
+        until(lambda: not any(map(is_stopped, shells)), "every shell to continue")
+        latch.open()
+        assert cluster.ended(job)["state"] == "DONE"
+        assert cluster.lines("went_on") == ["0"] * 30
 
     def test_usage_reaches_listings_while_the_job_runs_and_after(self, cluster, host):
         latch = cluster.latch()

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.faults.keeper_cases import KeeperCases
+from tests.faults.keeper_cases import KeeperCases, submit_nested
 from tests.faults.site import await_death, await_log, end, freeze, keeper_pid, spooled, thaw
 from tests.harness import kill, until
 from xce.worker.keeper import procs
@@ -21,6 +21,12 @@ def host(cluster, site):
 
 class TestWithoutCgroups(KeeperCases):
     pass
+
+
+def test_a_family_lists_parents_first_in_whatever_order_its_members_were_found(cluster, host):
+    _, shells = submit_nested(cluster, "+m", cluster.latch().wait)
+    table = procs.Table()
+    assert [process.pid for process in table.with_descendants(map(table.by_pid.get, reversed(shells)))] == shells
 
 
 def test_a_new_keeper_keeps_old_outcomes_for_the_configured_window(cluster, site, host):

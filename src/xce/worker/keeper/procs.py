@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from signal import SIGCONT
 from typing import NamedTuple
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
@@ -101,7 +102,8 @@ def proportional_memory(process: Process) -> int:
 
 
 def send(pids: Iterable[int], signal: int) -> None:
-    for pid in pids:
+    """Give parents first: a shell that sees its command die or stop before it does itself goes on to its next line."""
+    for pid in reversed(list(pids)) if signal == SIGCONT else pids:
         with suppress(ProcessLookupError, PermissionError):  # it has exited, or made itself another user's
             os.kill(pid, signal)
 
@@ -121,11 +123,16 @@ class Table:
         return process if process is not None and process.identity == identity else None
 
     def with_descendants(self, roots: Iterable[Process]) -> list[Process]:
-        """The living ones, each parent before its children."""
+        """The living ones, each parent before its children, even where one root descends from another."""
+        family = self._walk_from(roots)
+        eldest_first = self._walk_from(process for process in family.values() if process.parent not in family)
+        return [process for process in eldest_first.values() if not process.zombie]
+
+    def _walk_from(self, roots: Iterable[Process]) -> dict[int, Process]:
         family: dict[int, Process] = {}
         unvisited = list(roots)
         for process in unvisited:
             if process.pid not in family:
                 family[process.pid] = process
                 unvisited += self.children.get(process.pid, ())
-        return [process for process in family.values() if not process.zombie]
+        return family
