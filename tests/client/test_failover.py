@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import xce
-from tests.faults.site import Site
+from tests.faults.site import Site, freeze, thaw
 from tests.harness import PATIENCE, until
 
 pytestmark = pytest.mark.slow
@@ -56,6 +56,25 @@ def test_submissions_events_and_futures_go_on_through_failovers(cluster, enter):
     held = client.jobs(state="HELD")
     assert [job.id for job in held] == sorted(ids)
     assert set(Counter(job.name for job in held).values()) == {1}
+
+
+def test_a_future_names_the_restore_that_fails_it_and_its_job_goes_on(cluster, enter):
+    site, latch = Site(cluster), cluster.latch()
+    worker = cluster.start_worker()
+    cluster.await_host("w1")
+    cluster.xce("backup", "saved")
+    enter(cluster)
+    with xce.Executor() as executor:
+        future = executor.submit(os.system, latch.wait)
+        until(future.running, "the job to run")
+        freeze(worker.pid)  # so that the job is still unknown when the executor asks about it
+        site.kill_primary()
+        cluster.xce("restore", "saved", "--force")
+        site.start_controller()
+        assert "restored from a backup" in str(future.exception(PATIENCE))
+    thaw(worker.pid)
+    latch.open()
+    until(lambda: [row["state"] for row in cluster.json("jobs", "--all")] == ["DONE"], "the job to be adopted and end")
 
 
 def test_a_cursor_of_a_restored_cluster_resumes_its_events(personal, enter):

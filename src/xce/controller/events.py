@@ -14,8 +14,8 @@ _LOOK_EVERY = 0.05  # so a busy cluster's readers take their events in pages, an
 
 async def page(primary: Primary, records: Records, request: requests.Events) -> object:
     state, loop = primary.state, asyncio.get_running_loop()
+    after = _number(request, state.generation)  # first, since a restore is also why a job may be unknown
     ids, deadline = [records.job(ref.job).id for ref in request.jobs], loop.time() + request.seconds
-    after = _number(request, state.generation)
     while True:
         position = state.position
         ended = bool(ids) and not any(state.jobs[number].unended for number in ids if number in state.jobs)
@@ -43,5 +43,8 @@ def _number(request: requests.Events, generation: int) -> int | None:
     if isinstance(request.after, str):
         return 0 if request.after == "start" else None
     if request.after[0] != generation:
-        raise BadInput("The cluster was restored from a backup, so that cursor means nothing now. Start without one.")
+        raise BadInput(
+            "The cluster was restored from a backup, so its events cannot be followed on from before that. "
+            "`xce jobs --all` shows what became of each job, and a new reader starts without a cursor."
+        )
     return request.after[1]
