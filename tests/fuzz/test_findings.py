@@ -55,8 +55,15 @@ REFUSED = {
     "an exported job on endless hosts": (
         "recording-export",
         changed(b'"project":"","hosts":1', b'"project":"","hosts":%d' % (2**63 - 1)),
-        "may have 10,000 hosts",
+        "<= 10000 - at `JobSpec.hosts`",
     ),
+    "a recorded job on endless hosts": (
+        "recording-body",
+        changed(b"\x12\xa0\x01\xa0", b"\x12\xa0" + msgpack.encode(2**53) + b"\xa0"),
+        "<= 10000",
+    ),
+    "too many excluded hosts": ("script-sbatch", lambda _: b"#!/bin/sh\n#SBATCH -x n[0-10000]\n", "up to 10,000 hosts"),
+    "an endless name of a host": ("range-hosts", lambda _: b"n" * 2000, "longer than the limit"),
     "a GPU's endless type": ("script-xce", changed(b"--cpus 4", b"--gpus %s:1" % (b"a" * 2000)), "number of GPUs"),
     "a moment that UTC puts in the year 10,000": ("time-moment", lambda _: b"9999-12-31T22-12", "is not a time"),
     "endless opening brackets": ("configuration", lambda _: b"groups: " + b"{" * 2000, "more than 64 deep"),
@@ -70,6 +77,14 @@ def test_it_is_refused_with_its_cause(finding):
     data = change(target.samples()[0])
     with pytest.raises(target.refusal, match=re.escape(cause)):
         target.read(data)
+
+
+def test_a_long_setting_is_shown_with_all_its_blanks():
+    written.configuration(b"prolog: /bin/echo" + b" " * 70 + b"'a'")
+
+
+def test_a_deadline_may_be_in_any_year_that_can_be_written():
+    TARGETS["script-bsub"].read(b"#BSUB -t 9999:1:1:0:0\ntrue\n")
 
 
 def test_a_blank_that_int_does_not_know_is_a_blank():

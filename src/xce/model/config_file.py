@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -62,8 +63,9 @@ def schema() -> dict[str, Any]:
 
 
 def to_yaml(settings: object) -> str:
-    text = io.StringIO()
-    YAML().dump(settings, text)
+    text, writer = io.StringIO(), YAML()
+    writer.width = sys.maxsize  # a line that it folds loses its runs of blanks
+    writer.dump(settings, text)
     return text.getvalue()
 
 

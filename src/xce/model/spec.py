@@ -3,12 +3,14 @@
 import hashlib
 import re
 from functools import lru_cache
+from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from xce.model.conditions import Condition
 from xce.model.element_ids import element_id
 from xce.model.execution import Execution, Handling
+from xce.model.limits import HOSTS_PER_JOB
 from xce.model.placing import Placing, Tasks
 from xce.model.ranges import Span
 from xce.model.resources import MEMORY, SLOTS, Allocation, Amounts, charge
@@ -69,7 +71,7 @@ class JobSpec(Struct, array_like=True, frozen=True, gc=False):
     error: bytes | None = None
     umask: int = 0o022
     project: str = ""
-    hosts: int = 1
+    hosts: Annotated[int, Meta(le=HOSTS_PER_JOB)] = 1  # also when read back: the scheduler makes a share for each
     select: str = ""
     exclusive: bool = False
     retry_mem: int = 0  # the percentage of its memory that it gets after a memory kill

@@ -125,7 +125,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     labels: Labels = {}  # an empty one is removed
     depends: Expression | None = None
     stays_pending: bool | UnsetType = UNSET
-    deadline: Annotated[int, Meta(ge=0, le=2**47)] | UnsetType | None = UNSET
+    deadline: Annotated[int, Meta(ge=0, le=2**48)] | UnsetType | None = UNSET  # any year of four digits
     estimate: Duration | UnsetType | None = UNSET
     rerun_lost: Literal["yes", "no", "if_queue"] | UnsetType = UNSET
     on_hosts: Texts | UnsetType = UNSET

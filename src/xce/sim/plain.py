@@ -11,8 +11,6 @@ from msgspec import Struct, inspect
 from xce.model.errors import suggest
 from xce.model.indices import IndexSet
 from xce.model.job import Job
-from xce.model.limits import HOSTS_PER_JOB
-from xce.model.spec import JobSpec
 from xce.state.snapshot import JobPages
 
 T = TypeVar("T")
@@ -99,8 +97,6 @@ def _struct(value: dict[str, object], kind: inspect.StructType) -> object:
         raise Misfit(named.replace("`$", f"`{what}")) from None
     if isinstance(record, IndexSet) and (len(record.bounds) % 2 or record != IndexSet.of_ranges(record.ranges())):
         raise Misfit("the bounds of an IndexSet must be ascending pairs that add up to its size")
-    if isinstance(record, JobSpec) and record.hosts > HOSTS_PER_JOB:  # the scheduler would make a share for each
-        raise Misfit(f"a job may have {HOSTS_PER_JOB:,} hosts")
     return record
 
 

@@ -32,7 +32,7 @@ def parse_minutes(text: str) -> int:
 
 def parse_moment(text: str, now: int) -> int:
     """`[[[year:]month:]day:]hour:minute`, in local time. Without a year, it is the next such time."""
-    from datetime import datetime, timedelta  # few jobs pay for the import
+    from datetime import UTC, datetime, timedelta  # few jobs pay for the import
 
     problem = BadInput(f"'{text}' is not a time: write it like 22:30, or [[[year:]month:]day:]hour:minute.")
     if not re.fullmatch("[0-9]{1,4}(:[0-9]{1,2}){1,4}", text.strip()):
@@ -41,7 +41,7 @@ def parse_moment(text: str, now: int) -> int:
     this_minute = datetime.fromtimestamp(now // 60_000 * 60)
     try:
         if len(date) == 3:
-            return max(round(datetime(date[0], date[1], date[2], hour, minute).timestamp() * 1000), 0)
+            return max(round(datetime(date[0], date[1], date[2], hour, minute).astimezone(UTC).timestamp() * 1000), 0)
         today = this_minute.replace(hour=hour, minute=minute)
     except (ValueError, OverflowError):
         raise problem from None

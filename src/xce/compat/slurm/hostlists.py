@@ -19,6 +19,8 @@ def expand(text: str) -> list[str]:
         names += islice(host_names.expand(pattern), host_names.MOST_NAMES + 1)
         if len(names) > host_names.MOST_NAMES:
             raise BadInput(f"the list names more than {host_names.MOST_NAMES:,} hosts.")
+    if max(map(len, names), default=0) > limits.NAME_LENGTH:
+        raise BadInput(f"a host's name is longer than the limit of {limits.NAME_LENGTH} characters.")
     return names
 
 

@@ -7,6 +7,7 @@ from xce.compat.slurm import hostlists
 from xce.compat.slurm.dialect import Rejected
 from xce.compat.slurm.reading import number, value
 from xce.compat.slurm.values import parse_gpus, parse_gres, parse_memory, parse_node_count
+from xce.model import limits
 from xce.model.errors import BadInput
 
 MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
@@ -58,7 +59,10 @@ def read_hosts(given: Given) -> tuple[list[str], list[str]]:
     wanted = value(given, "--nodelist", hostlists.read) or value(given, "--nodefile", hostlists.from_file)
     if not wanted and (use := given.last("--nodelist", "--nodefile")) and (use.key == "--nodefile" or "/" in use.value):
         raise BadInput(f"{use.place}{use.key}: {use.value} names no host.")  # or the job would run on any
-    return wanted or [], value(given, "--exclude", hostlists.read) or []
+    both = wanted or [], value(given, "--exclude", hostlists.read) or []
+    if max(map(len, both)) > limits.HOSTS_PER_JOB:
+        raise BadInput(f"A job may ask for, or exclude, up to {limits.HOSTS_PER_JOB:,} hosts by name.")
+    return both
 
 
 def no_more_nodes_than_tasks(given: Given, nodes: int, tasks: int) -> int:

@@ -48,7 +48,7 @@ def parse_moment(text: str, now: float, *, past: bool = False) -> int:
 
 
 def _on_the_calendar(parts: dict[str, str], now: float, past: bool) -> int:
-    from datetime import datetime, timedelta  # few commands pay for the import
+    from datetime import UTC, datetime, timedelta  # few commands pay for the import
 
     if parts["clock"] and not (":" in parts["clock"] or parts["half"]):
         raise ValueError("an hour needs its minutes")
@@ -67,7 +67,7 @@ def _on_the_calendar(parts: dict[str, str], now: float, past: bool) -> int:
             moment = moment.replace(year=present.year + 1)
     elif parts["word"] == "tomorrow" or (moment < present and not parts["word"] and not past):
         moment += timedelta(days=1)
-    return int(moment.timestamp())
+    return int(moment.astimezone(UTC).timestamp())  # in UTC too, the year must be below 10,000
 
 
 def format_span(seconds: float, *, padded: bool = False) -> str:
