@@ -202,6 +202,9 @@ def test_a_bad_submission_names_its_field_and_cause(api, fields, field, cause):
     ("path", "status", "field"),
     [
         ("/jobs?stat=RUN", 400, "stat"),
+        ("/jobs?id=1&id=2", 400, "id"),
+        ("/usage?by=user&by=day&user=ada&user=bob", 400, "user"),
+        ("/jobs?state=RUN&state=PEND&label=a=1&label=b=2&order=oldest&order=newest", 400, "order"),
         ("/jobs?state=RUNNING", 400, "state"),
         ("/jobs?limit=1001", 400, "limit"),
         ("/jobs?label=run", 400, "label"),

@@ -128,7 +128,7 @@ async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     call.scope["user"], call.scope["auth"] = secret, token
     scope = cast("dict[str, object]", call.scope)
     cast("Seat", scope[SEAT]).take(token.user)
-    _refuse_unknown_parameters(call, handler)
+    _check_parameters(call, handler)
     if call.method == "GET" and not handler.opt.get("waits"):  # only now, so that readers still share a pull
         await cast("AsyncExitStack", scope[HELD]).enter_async_context(server.readers.taking(token.user))
     # Or `requeue` with {"failed": true} would run everything again.
@@ -151,12 +151,17 @@ def _secret(call: Call) -> str:
     return cookie
 
 
-def _refuse_unknown_parameters(call: Call, handler: BaseRouteHandler) -> None:
-    """A misspelt filter would otherwise select everything."""
+def _check_parameters(call: Call, handler: BaseRouteHandler) -> None:
+    """A misspelt filter would otherwise select everything, and of two values one would be dropped."""
     if not call.query_params:
         return
-    marks = ((name, each.kwarg_definition) for name, each in handler.parsed_fn_signature.parameters.items())
-    known = [mark.name or name for name, mark in marks if isinstance(mark, QueryParameter)]
+    known = {
+        mark.name or name: each
+        for name, each in handler.parsed_fn_signature.parameters.items()
+        if isinstance(mark := each.kwarg_definition, QueryParameter)
+    }
     for name in call.query_params:
         if name not in known:
             raise Refusal(400, f"There is no parameter '{name[:80]}'. {suggest(name, known)}", name[:80])
+        if len(call.query_params.getall(name)) > 1 and not known[name].has_inner_subclass_of(list):
+            raise Refusal(400, f"{name}: give it only once.", name)
