@@ -67,6 +67,14 @@ def test_a_control_that_would_not_do_what_it_says_is_refused(api):
     assert api.post(f"/jobs/{job}/cancel", json={})["changed"] == 1
 
 
+def test_a_change_gets_404_for_its_own_job_and_400_for_one_that_it_would_wait_for(api):
+    job, array = api.submit(hold=True), api.submit(hold=True, array="1-2")
+    for body in ({"after": [array], "after_any": [999_999]}, {"after_any": [f"{array}_3"]}):
+        assert api.call("PATCH", f"/jobs/{job}", 400, json=body)["field"] == "after_any"
+    api.call("PATCH", "/jobs/999999", 404, json={"after_any": [job]})
+    api.post(f"/jobs/{job}/cancel"), api.post(f"/jobs/{array}/cancel")
+
+
 def test_a_key_submits_once_even_when_its_requests_race(api):
     body, key, answers = {"command": ["true"], "name": "keyed", "hold": True}, {"Idempotency-Key": "k1"}, []
     threads = [
@@ -179,6 +187,10 @@ def test_hosts_queues_usage_shares_and_the_timeline(shared, api):
         ({"queue": "nomal"}, "queue", "Did you mean 'normal'"),
         ({"resources": {"vsc": 1}}, "resources", "'vsc'"),
         ({"after": [999_999]}, "after", "no job 999999"),
+        ({"after_fail": ["999998,999999"]}, "after_fail", "no job 99999"),
+        ({"after_each": [999_999], "array": "1-2"}, "after_each", "no job 999999"),
+        ({"any_resource": [{"vcs": 1}, {"vsc": 1}]}, "any_resource", "'vsc'"),
+        ({"gpus": "a100:1"}, "gpus", "'a100'"),
         ({"env": {"A=B": "c"}}, "env", "name of a variable"),
         ({"command": ["a\0b"]}, "command", "NUL"),
         ({"command": []}, "command", "give a program"),

@@ -40,13 +40,20 @@ _FIELDS = {
     "no_default_queue": "queue",
     "queue_closed": "queue",
     "no_such_project": "project",
-    "no_such_resource": "resources",
     "bad_time": "deadline",
     "key_reused": "Idempotency-Key",
     "bad_select": "select",
     "bad_dependency": "after",
 }
 _OPTIONS = {"slots": "cpus", "no_rerun": "rerun", "each_line": "items", "label": "labels", "resource": "resources"}
+
+
+class Declined(Refusal):
+    """By the controller. `subject` is what its `cause` is about, such as the job that does not exist."""
+
+    def __init__(self, status: int, text: str, field: str | None, cause: str, subject: object) -> None:
+        super().__init__(status, text, field)
+        self.cause, self.subject = cause, str(subject)
 
 
 class Relay:
@@ -136,4 +143,4 @@ def _refusal(reply: Reply) -> Refusal:
     else:  # the controller names an option as the command line does, and quotes a command that it suggests
         named = re.search(r"(?<!\S)--([a-z][a-z-]+)", re.sub("`xce [^`]*`", "", text))
         option = named[1].replace("-", "_") if named else None
-    return Refusal(status, text, _FIELDS.get(cause) or _OPTIONS.get(option, option))
+    return Declined(status, text, _FIELDS.get(cause) or _OPTIONS.get(option, option), cause, reply.get("subject"))

@@ -23,7 +23,7 @@ from xce.model.option_values import (
     parse_warning,
 )
 from xce.model.ranges import parse_array, parse_jobs
-from xce.model.resources import BUILT_IN, MEMORY, SLOTS
+from xce.model.resources import BUILT_IN, MEMORY, SLOTS, is_gpu
 from xce.model.text import entire, from_interpreter_line, unix_line_ends
 from xce.model.tokens import Token
 from xce.model.units import now_ms, parse_duration, parse_size, parse_time
@@ -181,6 +181,21 @@ def to_submit(body: Submission, token: Token, key: str) -> Submit:
     fingerprint = hashlib.blake2b(msgspec.json.encode(body, order="sorted"), digest_size=8).hexdigest()
     launch = Execution(**execution) if execution else None
     return Submit(key, options, argv, script, int(body.umask, 8), execution=launch, fingerprint=fingerprint)
+
+
+def field_naming_job(body: JobOptions, job: str) -> str | None:
+    for field in (*_WANTS, "after_each"):
+        if any(str(number) == job for each in getattr(body, field) for number, _ in parse_jobs(str(each))):
+            return field
+    return None
+
+
+def field_naming_resource(body: JobOptions, name: str) -> str:
+    if name in body.resources:
+        return "resources"
+    if any(name in choice for choice in body.any_resource or ()):
+        return "any_resource"
+    return "gpus" if is_gpu(name) else "resources"
 
 
 def _resources(amounts: dict[str, int]) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """Submitting and controlling jobs, and controlling hosts and queues. The primary decides on each."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from litestar import patch, post
@@ -9,8 +11,9 @@ from litestar.params import FromPath, HeaderParameter, PathParameter, QueryParam
 from xce.api import shapes
 from xce.api.call import Call, new_key
 from xce.api.errors import Refusal, about
+from xce.api.relay import Declined
 from xce.api.routes.jobs import JobName, to_ref
-from xce.api.submission import JobOptions, Submission, to_options, to_submit
+from xce.api.submission import JobOptions, Submission, field_naming_job, field_naming_resource, to_options, to_submit
 from xce.model.facts import Action, HostAction, QueueAction
 from xce.model.limits import NAME_LENGTH
 from xce.model.option_values import parse_signal
@@ -29,14 +32,23 @@ Key = Annotated[
 ]
 
 
+@contextmanager
+def _blaming(body: JobOptions, target: int | None = None) -> Iterator[None]:
+    """The controller says what is missing, and the body says which field named it. 404 is only for the `target`."""
+    try:
+        yield
+    except Declined as refusal:
+        if refusal.cause == "no_such_resource":
+            raise Refusal(400, refusal.text, field_naming_resource(body, refusal.subject)) from None
+        if refusal.status == 404 and (job := refusal.subject.partition("[")[0]) != str(target):
+            raise Refusal(400, refusal.text, field_naming_job(body, job)) from None
+        raise
+
+
 @post("/jobs", summary="Submit a job")
 async def submit_job(request: Call, data: Submission, key: Key = None) -> shapes.Submitted:
-    try:
+    with _blaming(data):
         answer = await request.ask(to_submit(data, request.auth, f"http {key}" if key else new_key()))
-    except Refusal as refusal:
-        if refusal.status == 404:
-            raise Refusal(400, refusal.text, "after") from None
-        raise
     return shapes.Submitted(answer["results"][0]["job"], answer["warning"])
 
 
@@ -57,7 +69,9 @@ async def modify_job(request: Call, job: JobName, data: JobOptions) -> shapes.Ch
         raise Refusal(400, f"hold: to let a held job start, POST jobs/{job}/release.", "hold")
     if data == JobOptions():
         raise Refusal(400, "Give at least one option to change.")
-    return _changed(job, await request.ask(requests.Modify(new_key(), (to_ref(job),), to_options(data, request.auth))))
+    ref = to_ref(job)
+    with _blaming(data, ref.job):
+        return _changed(job, await request.ask(requests.Modify(new_key(), (ref,), to_options(data, request.auth))))
 
 
 @post("/jobs/{job:str}/cancel", status_code=200, summary="End a job")
