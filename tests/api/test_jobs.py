@@ -63,6 +63,7 @@ def test_a_control_that_would_not_do_what_it_says_is_refused(api):
     job = api.submit(hold=True)
     assert api.call("PATCH", f"/jobs/{job}", 400, json={"hold": False})["field"] == "hold"
     api.call("PATCH", f"/jobs/{job}", 400, json={})
+    api.call("PATCH", f"/jobs/{job}", 400, json={"name": ""})
     assert "takes no body" in api.post(f"/jobs/{job}/cancel", 400, json={"force": True})["error"]
     assert api.post(f"/jobs/{job}/cancel", json={})["changed"] == 1
 
@@ -200,6 +201,10 @@ def test_hosts_queues_usage_shares_and_the_timeline(shared, api):
         ({"script": "\ufeff\r\n"}, "script", "empty"),
         ({"retries": 1, "rerun": False}, "retries", "contradict"),
         ({"name": "n" * 2000}, "name", "1024"),
+        ({"name": ""}, "name", "not be empty"),
+        ({"queue": ""}, "queue", "not be empty"),
+        ({"project": ""}, "project", "not be empty"),
+        ({"input": "-"}, "input", "Name a file"),
         ({"user": "ada"}, "user", "no such field"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

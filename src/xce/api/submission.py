@@ -114,6 +114,9 @@ def _read(body: Struct, into: dict[str, Any], field: str, convert: Callable[[Any
 
 def to_options(body: JobOptions, token: Token) -> Options:
     options: dict[str, Any] = {name: getattr(body, name) for name in _AS_GIVEN}
+    for field in ("name", "queue", "project"):
+        if options[field] == "":
+            raise Refusal(400, f"{field}: must not be empty.", field)
     options["hold"] = body.hold is True
     resources = options["resources"] = {}
     read, need = partial(_read, body, options), partial(_read, body, resources)
@@ -165,7 +168,7 @@ def to_submit(body: Submission, token: Token, key: str) -> Submit:
     basics = b"HOME=" + token.home, b"USER=" + user, b"LOGNAME=" + user, b"PATH=" + PATH, b"LANG=C.UTF-8"
     name = "script" if script else os.path.basename(argv[0]).decode(errors="replace")[:255] if argv else "items"
     execution: dict[str, Any] = {"append": (True, True)} if body.append else {}
-    _read(body, execution, "input", lambda text: {"input": _path(text, token)})
+    _read(body, execution, "input", lambda text: {"input": _input_path(text, token)})
     _read(body, execution, "pre", lambda line: {"pre": _strings([line])[0]} if line else {})
     _read(body, execution, "post", lambda line: {"post": _strings([line])[0]} if line else {})
     handling: dict[str, Any] = {}
@@ -237,6 +240,12 @@ def _path(text: str, token: Token) -> bytes:
     if len(os.path.join(token.home, path)) > limits.PATH_BYTES:
         raise BadInput(f"a path may have {limits.PATH_BYTES} bytes.")
     return path
+
+
+def _input_path(text: str, token: Token) -> bytes:
+    if text == "-":
+        raise BadInput("a request has no standard input. Name a file.")
+    return _path(text, token)
 
 
 def _output_path(text: str, token: Token) -> bytes:
