@@ -55,6 +55,23 @@ def test_a_what_if_keeps_the_shape_of_the_work(personal):
     until(lambda: simulated(personal, recording)[1] == times, "the recording to give the history's starts")
 
 
+def test_each_element_waits_for_the_simulated_end_of_its_partner(personal):
+    personal.configure("shared_resources: {vcs: 1}")
+    gate = personal.gate()
+    parent = personal.submit("sleep 0.1", "--array", "1-2", "--resource", "vcs=1", "--hold")
+    child = personal.submit(gate.wait, "--array", "1-3", "--after-each", parent)
+    personal.xce("release", parent)
+    personal.xce("wait", parent)
+    gate.open()
+    personal.xce("wait", child)
+    (personal.work / "more.yaml").write_text("shared_resources: {vcs: 2}")
+
+    for options in ((), ("--config", "more.yaml")):
+        _, times = simulated(personal, "--slots", 8, *options)
+        ends = [times[f"{parent}[{index}]"][1] for index in (1, 2)]
+        assert [times[f"{child}[{index}]"][0] for index in (1, 2, 3)] == [*ends, max(ends)]
+
+
 def test_usage_counts_every_attempt(cluster):
     cluster.xce("up", "--slots", 1)
     cluster.configure("""

@@ -8,7 +8,7 @@ from statistics import fmean
 from msgspec import structs
 
 from xce.model.attempt import Attempt
-from xce.model.conditions import After, leaves
+from xce.model.conditions import After, Paired, leaves, pairs
 from xce.model.facts import Entry
 from xce.model.host import Host
 from xce.model.past import Site, Stint, Submission
@@ -39,19 +39,24 @@ def assemble(
 
     hosts = [host for host in site.hosts if host.takes_jobs or host.name in used]
     skipped = +Counter({"never ran": sum(each.unstarted for each in jobs.values() if each.at >= since)})
-    workload, waits, judged = Workload(name, structs.replace(site, hosts=hosts), [], skipped), [], set()
-    for (job, _), attempts in elements.items():
-        if job not in judged:
-            judged.add(job)
+    workload, waits = Workload(name, structs.replace(site, hosts=hosts), [], skipped), []
+    paired: dict[int, list[Paired]] = {}
+    for (job, index), attempts in elements.items():
+        if job not in paired:
+            condition = jobs[job].spec.after
+            paired[job] = pairs(condition)
             # Those that let it start are the ones that had really ended by then, whatever its condition was.
-            parents = (
-                (leaf.job, leaf.index if isinstance(leaf, After) else None) for leaf in leaves(jobs[job].spec.after)
-            )
+            shared = (leaf for leaf in leaves(condition) if not isinstance(leaf, Paired))
+            parents = ((leaf.job, leaf.index if isinstance(leaf, After) else None) for leaf in shared)
             if awaited := {key for key in parents if key in ends and ends[key] <= attempts[0].ready}:
-                workload.awaits[job] = awaited
-        workload.tasks.append(task := _task(jobs[job], attempts, since, gated=job in workload.awaits))
+                workload.awaits[job, None] = awaited
+        if partners := _partners(paired[job], attempts[0], ends):
+            workload.awaits[job, index] = partners
+        gated = bool(partners) or (job, None) in workload.awaits
+        workload.tasks.append(task := _task(jobs[job], attempts, since, gated=gated))
         if not task.carried_over:
-            waits.append(sum(each.began - max(each.ready, since) + each.paused for each in attempts))
+            free = max([since, *(ends[key] for key in partners)])
+            waits.append(sum(each.began - max(each.ready, free) + each.paused for each in attempts))
     workload.real_mean_wait = fmean(waits) if waits else None
     if running := sum(attempts[-1].outcome == "running" for attempts in elements.values()):
         workload.notes.append(f"{running:,} of the jobs had not ended, and count with their run time so far.")
@@ -60,6 +65,14 @@ def assemble(
     if probed := site.config.probed:
         workload.notes.append(f"Use of {', '.join(probed)} outside the cluster is not simulated.")
     return workload
+
+
+def _partners(paired: list[Paired], first: Stint, ends: dict[Key, int]) -> set[Key]:
+    """An array has only one time at which its dependency was met, so an element's `ready` may be before these ended."""
+    index = first.attempt.index
+    own = ((leaf.job, index + leaf.shift) for leaf in paired if index in leaf.awaiting)
+    keys = (key if key in ends else (key[0], None) for key in own)
+    return {key for key in keys if key in ends and ends[key] <= first.began}
 
 
 def _task(job: Submission, attempts: list[Stint], since: int, *, gated: bool) -> Task:

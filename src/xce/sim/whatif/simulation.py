@@ -87,12 +87,13 @@ class _Simulation:
         self._unended: Counter[Key] = Counter()
         if workload.awaits:
             self._unended.update(key for course in self._courses for key in _keys(course.task))
-        self._dependants: dict[Key, list[int]] = defaultdict(list)
-        self._awaited: Counter[int] = Counter()
-        for job, key in ((job, key) for job, keys in workload.awaits.items() for key in keys if key in self._unended):
-            self._dependants[key].append(job)
-            self._awaited[job] += 1
-        self._gated: dict[int, list[Course]] = defaultdict(list)
+        self._dependants: dict[Key, list[Key]] = defaultdict(list)
+        self._awaited: Counter[Key] = Counter()
+        for dependant, keys in workload.awaits.items():
+            for key in filter(self._unended.__contains__, keys):
+                self._dependants[key].append(dependant)
+                self._awaited[dependant] += 1
+        self._gated: dict[Key, list[Course]] = defaultdict(list)
 
     def _prepare(self, course: Course, asked: JobSpec, run: int) -> bool:
         if (spec := self._admission.admit(course.task, asked)) is None:
@@ -134,9 +135,10 @@ class _Simulation:
         return Result(self._scenario, finished, spells, projection.preemptions, stuck, self._admission.refused)
 
     def _arrive(self, course: Course, now: int) -> None:
-        if self._awaited and course.job in self._awaited:
-            self._gated[course.job].append(course)
-            return
+        for key in _keys(course.task) if self._awaited else ():
+            if key in self._awaited:
+                self._gated[key].append(course)
+                return
         course.ready, cap = now, course.spec.max_running
         if cap is not None:
             if self._seats_taken[course.job] >= cap:
@@ -181,11 +183,11 @@ class _Simulation:
     def _tell_dependants(self, task: Task, now: int) -> None:
         for key in _keys(task):
             self._unended[key] -= 1
-            for job in () if self._unended[key] else self._dependants.pop(key, ()):
-                self._awaited[job] -= 1
-                if not self._awaited[job]:
-                    del self._awaited[job]
-                    for course in self._gated.pop(job, ()):
+            for dependant in () if self._unended[key] else self._dependants.pop(key, ()):
+                self._awaited[dependant] -= 1
+                if not self._awaited[dependant]:
+                    del self._awaited[dependant]
+                    for course in self._gated.pop(dependant, ()):
                         self._arrive(course, now)
 
 

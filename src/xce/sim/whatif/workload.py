@@ -39,7 +39,7 @@ class Workload:
     site: Site
     tasks: list[Task]
     skipped: Counter[str]  # by cause
-    awaits: dict[int, set[Key]] = field(default_factory=dict)  # what must end before each job may start
+    awaits: dict[Key, set[Key]] = field(default_factory=dict)  # what must end before each may start
     origin: int = 0  # what `--starts` counts from
     dated: bool = True  # its times are those of a calendar
     real_mean_wait: float | None = None
