@@ -205,6 +205,9 @@ def test_hosts_queues_usage_shares_and_the_timeline(shared, api):
         ({"queue": ""}, "queue", "not be empty"),
         ({"project": ""}, "project", "not be empty"),
         ({"input": "-"}, "input", "Name a file"),
+        ({"resources": {"vcs": "one"}}, "resources", "Expected `int`"),
+        ({"command": ["echo", 1]}, "command", "command[1]: Expected `str"),
+        ({"command": [{"base": "AA=="}]}, "command", "command[0].base: there is no such field"),
         ({"user": "ada"}, "user", "no such field"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -239,6 +242,15 @@ def test_a_bad_question_names_its_field(api, path, status, field):
     assert (reply.status_code, reply.json()["field"]) == (status, field)
 
 
+def test_a_wrong_word_method_or_header_is_told_what_would_do(api):
+    assert api.get("/timeline", 400, window="2h")["error"].endswith("Choose from: 10m, 1h, 1d, 7d.")
+    assert "Choose from: user, project, queue, hour" in api.get("/usage", 400, by="host")["error"]
+    assert api.post("/queues/other/stop", 400)["error"].endswith("Choose from: close, open, pause, resume.")
+    assert api.get("/jobs/1/cancel", 405)["error"] == "This route takes POST, and not GET."
+    refusal = api.post("/jobs", 400, json={"command": ["true"]}, headers={"Idempotency-Key": "k" * 256})
+    assert refusal["field"] == "Idempotency-Key"
+
+
 @pytest.mark.parametrize(
     "body",
     [b"", b"{", b"[]", b'{"command": ["\xff"]}', b'{"command": ["\\ud800"]}', b'{"env":' + b"[" * 100_000],
@@ -247,7 +259,7 @@ def test_a_bad_question_names_its_field(api, path, status, field):
 def test_a_body_that_is_no_submission_is_refused(api, body):
     reply = api.http.post("/jobs", content=body)
     assert reply.status_code == 400
-    assert reply.json()["error"]
+    assert reply.json()["error"].startswith("The body")
 
 
 def test_a_body_may_have_a_byte_order_mark_and_a_missing_one_is_named(api):

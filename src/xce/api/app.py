@@ -2,14 +2,15 @@
 
 import logging
 import re
+from enum import EnumType
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from litestar import Litestar, Request, Response, Router, get
 from litestar.datastructures import State
-from litestar.exceptions import HTTPException, ValidationException
-from litestar.params import FromPath
+from litestar.exceptions import HTTPException, SerializationException, ValidationException
+from litestar.params import FromPath, HeaderParameter
 from litestar.types import ControllerRouterHandler
 
 from xce.api import limits, openapi, shapes
@@ -93,19 +94,43 @@ def _rejected(request: AnyRequest, error: HTTPException) -> Response[shapes.Erro
         return _failed(request, error)
     text, field = error.detail, None
     if isinstance(error, ValidationException) and isinstance(error.extra, list):
-        problem = error.extra[0]
-        unknown = re.match("Object contains unknown field `(.*)`", problem["message"], re.DOTALL)
-        field = unknown[1][:80] if unknown else None if problem.get("key") == "data" else problem.get("key")
-        text = f"{field or 'The body'}: {'there is no such field' if unknown else problem['message']}"
-        if problem["message"] == "'data'":  # all that Litestar says of a missing body
-            text = "The body is empty, but must be a JSON object"
+        text, field = _invalid(request, error.extra[0].get("key", "data"), error.extra[0]["message"])
+    elif isinstance(error.__cause__, SerializationException):
+        text = f"The body is not JSON: {text.removeprefix('JSON is malformed: ')}"
     elif missing := re.match("Missing required [a-z]+ parameter '(.+?)'", text):
         field, text = missing[1], f"{missing[1]}: it is required"
     elif error.status_code == 404:
         text = "There is no such route. /api/v1/openapi.json lists them"
+    elif error.status_code == 405:
+        methods = sorted(set((error.headers or {}).get("allow", "").split(", ")) - {"OPTIONS"})
+        text = f"This route takes {' or '.join(methods)}, and not {request.method}"
     elif error.status_code == 413:
         text = f"The body is larger than the limit of {format_size(limits.BODY_BYTES)}"
     return _refused(request, Refusal(error.status_code, f"{text.removesuffix('.')}.", field), error.headers)
+
+
+def _invalid(request: AnyRequest, place: str, problem: str) -> tuple[str, str | None]:
+    """The sentence and the field. `place` is a handler's argument, or a path in the body such as `command[0]`."""
+    if problem == "'data'":  # all that Litestar says of a missing body
+        return "The body is empty, but must be a JSON object", None
+    if unknown := re.match("Object contains unknown field `(.*)`", problem, re.DOTALL):
+        place, problem = f"{place}.{unknown[1][:80]}".removeprefix("data."), "there is no such field"
+    elif place == "data":
+        return f"The body: {problem}", None
+    elif parameter := request.route_handler.parsed_fn_signature.parameters.get(place.partition("[")[0]):
+        if isinstance(mark := parameter.kwarg_definition, HeaderParameter):
+            place = mark.name or place
+        if problem.startswith("Invalid enum value"):
+            problem += f". Choose from: {', '.join(_choices(parameter.annotation))}"
+    return f"{place}: {problem}", place.partition("[")[0]
+
+
+def _choices(annotation: object) -> list[str]:
+    if isinstance(annotation, EnumType):
+        return list(map(str, annotation))
+    if isinstance(annotation, str):
+        return [annotation]
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
 def _unavailable(request: AnyRequest, error: Unavailable) -> Response[shapes.Error]:
