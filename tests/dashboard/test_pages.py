@@ -138,6 +138,14 @@ def test_users_text_stays_text(idle, page):
     assert page.evaluate("window.hit") is None
 
 
+def test_a_name_cannot_reverse_the_sentence_that_quotes_it(idle, page):
+    holder = idle.submit(idle.latch().wait, "--resource", "vcs=2", "--name", "a\u202eb")
+    idle.await_state(holder, "RUN")
+    go(page, f"jobs/{idle.submit('true', '--resource', 'vcs=1')}")
+    expect(region(page, "Why it waits")).to_contain_text("holds vcs=2")
+    assert rf"job {holder} (a\u202eb) of" in region(page, "Why it waits").inner_text()
+
+
 def test_a_long_list_comes_in_pages_and_its_address_can_be_shared(idle, page):
     with xce.Client(idle.home) as client:
         futures = [client.submit_nowait(["true"], hold=True, name=f"paged-{n}", queue="other") for n in range(120)]

@@ -3,6 +3,7 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "path"]);
+const TURNS_TEXT_AROUND = /[\u202a-\u202e\u2066-\u2069]/g;
 const described = new WeakMap();
 
 /** `h("a.button", {href}, "text")`. The properties may be left out. A child may also be a list, or a live node. */
@@ -46,7 +47,7 @@ export function render(parent, ...children) {
 function update(old, child) {
   if (child instanceof Node) return child;
   if (!(child instanceof Description)) {
-    const text = child === false ? "" : String(child ?? ""); // an empty one keeps its siblings in their places
+    const text = child === false ? "" : spelt(child ?? ""); // an empty one keeps its siblings in their places
     if (!(old instanceof Text)) return new Text(text);
     if (old.data !== text) old.data = text;
     return old;
@@ -61,6 +62,9 @@ function update(old, child) {
   render(node, child.children);
   return node;
 }
+
+/** As the commands show them. One in a job's name would reverse the rest of any sentence that quotes it. */
+const spelt = (value) => String(value).replace(TURNS_TEXT_AROUND, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);
 
 function create(tag) {
   return SVG_TAGS.has(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
