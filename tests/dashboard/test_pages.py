@@ -70,6 +70,14 @@ def test_output_is_live_and_a_job_is_requeued_and_cancelled(idle, page):
     assert idle.job(job)["reason"] == "cancelled"
 
 
+def test_output_is_shown_without_the_codes_for_a_terminal(idle, page):
+    codes = r"\033]0;title\007one \033[1mtwo\033(B\033[m \033]8;;file:///x\033\\three\033]8;;\033\\ end\n"
+    job = idle.submit(f"printf '{codes}'")
+    go(page, f"jobs/{job}")
+    expect(page.locator(".output")).to_contain_text("end")
+    assert page.locator(".output").text_content().strip() == "one two three end"
+
+
 def test_an_ended_job_that_is_requeued_shows_its_new_output(idle, page):
     go(page, f"jobs/{(job := idle.submit('echo run $XCE_ATTEMPT'))}")
     expect(state(page)).to_have_text("DONE")

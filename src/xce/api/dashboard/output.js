@@ -5,10 +5,12 @@ import { ApiError, request, unreachable } from "./api.js";
 const TAIL_BYTES = 256 * 1024;
 const RETRY_AFTER = 2000;
 const PAINT_EVERY = 100;
+// Colours and moves; the choice of a character set, which `tput sgr0` writes; titles and links.
+const ESCAPES = /\x1b(?:\[[0-?]{0,32}[ -/]?[@-~]|[()][0-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\))/g;
 
-/** As a terminal would leave it: without colour codes, and with only the last of what was written over a line. */
+/** As a terminal would leave it: without escape codes, and with only the last of what was written over a line. */
 function readable(text) {
-  const lines = text.replace(/\x1b\[[0-?]{0,32}[ -/]?[@-~]/g, "").split("\n");
+  const lines = text.replace(ESCAPES, "").split("\n");
   return lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
 }
 
