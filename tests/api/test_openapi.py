@@ -11,6 +11,13 @@ from tests.harness import until
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+def test_the_document_promises_no_reply_that_never_comes(api):
+    jobs = api.get("/openapi.json")["paths"]["/api/v1/jobs"]
+    assert api.get("/jobs", id=999_999)["items"] == []
+    assert "404" not in jobs["get"]["responses"] | jobs["post"]["responses"]
+    assert "URL" not in jobs["post"]["responses"]["201"]["description"]  # there is no Location
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_no_request_fails_the_server_and_no_reply_differs_from_the_document(personal):

@@ -52,7 +52,7 @@ def document(routes: list[ControllerRouterHandler]) -> dict[str, Any]:
 def _statuses(method: str, path: str) -> list[int]:
     last, writes = path.rpartition("/")[2], method != "get"
     applies = {
-        404: "{" in path or path.endswith("/jobs"),
+        404: "{" in path,
         409: writes or last == "logs",
         410: last == "events",
         413: method in ("post", "patch") and last in ("jobs", "{job}"),

@@ -45,7 +45,7 @@ def _blaming(body: JobOptions, target: int | None = None) -> Iterator[None]:
         raise
 
 
-@post("/jobs", summary="Submit a job")
+@post("/jobs", summary="Submit a job", response_description="The job is queued, and durable.")
 async def submit_job(request: Call, data: Submission, key: Key = None) -> shapes.Submitted:
     with _blaming(data):
         answer = await request.ask(to_submit(data, request.auth, f"http {key}" if key else new_key()))

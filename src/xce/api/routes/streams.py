@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from litestar import get
-from litestar.params import FromQuery, HeaderParameter, QueryParameter
+from litestar.params import HeaderParameter, QueryParameter
 from litestar.response import Stream
 
 from xce.api import limits
@@ -55,8 +55,10 @@ async def get_logs(
     request: Call,
     job: JobName,
     follow: Annotated[bool, QueryParameter(description="Go on until the job has ended.")] = False,
-    tail: Annotated[int | None, QueryParameter(ge=1, le=AMOUNT, description="Only this many last bytes.")] = None,
-    stream: FromQuery[Literal["stdout", "stderr"] | None] = None,
+    tail: Annotated[int | None, QueryParameter(ge=1, le=AMOUNT, description="The last bytes of each stream.")] = None,
+    stream: Annotated[
+        Literal["stdout", "stderr"] | None, QueryParameter(description="Without `error`, a job has only stdout.")
+    ] = None,
 ) -> Stream:
     return await _begin(request, _output(request, job, follow, Cursor(0, -(tail or 0)), stream), "text/plain")
 
@@ -89,7 +91,14 @@ async def _output(call: Call, job: str, follow: bool, start: Cursor, only: str |
                 await asyncio.sleep(_ASK_THE_HOST_EVERY)
 
 
-@get("/events", summary="Follow every job's story, as server-sent events", media_type="text/event-stream", opt=WAITS)
+@get(
+    "/events",
+    summary="Follow every job's story, as server-sent events",
+    description="The data of a `job` event is an `Event`. That of a `status` event has `position`, which moves with "
+    "each commit, and `current`, which is false while there is no primary.",
+    media_type="text/event-stream",
+    opt=WAITS,
+)
 async def get_events(
     request: Call,
     after: Annotated[str | None, QueryParameter(description="An event's id, or a list's `last_event`.")] = None,
