@@ -99,3 +99,13 @@ def test_what_ran_at_the_start_of_a_period_takes_room_but_is_not_counted():
     workload = assemble("", site, jobs, [*past, stint(3, 5000, 5000, 6000)], 1000, 5000)
     (course,) = simulate(workload, scenario(workload, "")).finished
     assert (course.task.id, course.first_ready, course.start, course.ran) == (1, 1000, 1499, 300)
+
+
+def test_a_login_host_is_no_part_of_the_capacity_and_gets_no_slots():
+    hosts = [
+        Host(name, HostInfo({"slots": slots, "mem": 100}, "", ""), (0, 0), Contact.READY, 0)
+        for name, slots in (("h", 2), ("login", 0))
+    ]
+    job = Submission(1, JobSpec("", "ada", 1, "normal", {"slots": 2}, "", ""), 0, 1, 0)
+    workload = assemble("", Site(Config(), hosts, {}), [job], [stint(1, 0, 0, 1000)], 0, 5000)
+    assert scenario(workload, "", slots=8).capacity == {"slots": 8, "mem": 100}

@@ -12,7 +12,7 @@ from xce.model.conditions import After, Paired, leaves, pairs
 from xce.model.facts import Entry
 from xce.model.host import Host
 from xce.model.past import Site, Stint, Submission
-from xce.model.resources import MEMORY
+from xce.model.resources import MEMORY, SLOTS
 from xce.model.spec import JobSpec
 from xce.scheduler.recording import Opening
 from xce.sim.segments import Notice, Recording
@@ -37,7 +37,7 @@ def assemble(
             ends[job, index], ends[job, None] = stint.ended, max(ends.get((job, None), 0), stint.ended)
             used.update(stint.allocation.hosts)
 
-    hosts = [host for host in site.hosts if host.takes_jobs or host.name in used]
+    hosts = [host for host in site.hosts if host.name in used or (host.takes_jobs and host.info.capacity.get(SLOTS))]
     skipped = +Counter({"never ran": sum(each.unstarted for each in jobs.values() if each.at >= since)})
     workload, waits = Workload(name, structs.replace(site, hosts=hosts), [], skipped), []
     paired: dict[int, list[Paired]] = {}
