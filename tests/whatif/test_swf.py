@@ -65,6 +65,12 @@ def test_a_bad_file_is_refused_with_its_cause(cluster, log, message):
     assert message in cluster.xce("sim", "run", "log", status=2).stderr
 
 
+def test_a_period_needs_a_log_that_is_on_the_calendar(cluster):
+    assert starts(cluster, "; UnixStartTime: 86400\n" + LOG, "--since", "1970-01-02T00:00:03Z")[0] == ["4,3,3,203,1"]
+    for option in ("--since", "--until"):
+        assert "UnixStartTime" in cluster.xce("sim", "run", "-", option, "2d", input=LOG, status=2).stderr
+
+
 def test_no_output_replaces_an_input(cluster):
     (cluster.work / "log").write_text(LOG)
     assert "write over" in cluster.xce("sim", "run", "log", "--starts", "./log", status=2).stderr

@@ -49,6 +49,11 @@ def read(
     if slots <= 0:
         raise BadInput(f"{name} does not give its machine's size in a line like '; MaxProcs: 128'. Give --slots.")
     origin, tasks = max(header.get("unixstarttime", 0), 0) * 1000, list[Task]()
+    if not origin and (since, until) != (None, None):
+        raise BadInput(
+            f"{name} does not give its start in a line like '; UnixStartTime: 843480031', so its jobs have no dates. "
+            "Leave out --since and --until."
+        )
 
     @cache
     def spec(size: int, estimate: int, user: int, group: int) -> JobSpec:
