@@ -77,6 +77,11 @@ def test_no_output_replaces_an_input(cluster):
     assert (cluster.work / "log").read_text() == LOG
 
 
+def test_a_dash_is_not_taken_for_the_name_of_an_output(cluster):
+    assert "name of a file" in cluster.xce("sim", "run", "-", "--starts", "-", input=LOG, status=2).stderr
+    assert not (cluster.work / "-").exists()
+
+
 def test_a_queue_of_the_settings_preempts(cluster):
     log = "; MaxProcs: 1\n" + row(1, 0, 100, 1) + row(2, 30, 10, 1, queue=7)
     queues = "queues:\n  queue7: {priority: 90, preempts: [low]}\n  low: {default: true, %s}"

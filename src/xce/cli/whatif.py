@@ -63,6 +63,8 @@ def add_actions(parser: Parser, prog: str) -> None:
 def _output(path: str) -> str:
     """A long run must not end in finding that it has nowhere to write."""
     folder = os.path.dirname(path) or "."
+    if path == "-":
+        raise BadInput("standard output is for the figures. Give the name of a file.")
     if not path or os.path.isdir(path):
         raise BadInput(f"'{path}' is not the name of a file.")
     if not os.path.isdir(folder):
