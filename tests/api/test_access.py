@@ -6,7 +6,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.api.tools import Api, anonymous, token
+from tests.api.tools import Api, anonymous, files_with, token
 from tests.harness import until
 from xce.client import tokens
 from xce.client.connection import Connection
@@ -51,7 +51,7 @@ def test_a_revoked_token_is_void_at_once_even_for_an_open_stream(shared, api):
         client.get("/jobs", 401)
         list(events)
     assert "You have no token" in shared.xce("token", "revoke", client.token, status=2).stderr
-    assert not any(client.token.encode() in path.read_bytes() for path in shared.home.rglob("*") if path.is_file())
+    assert not files_with(client.token.encode(), shared.home)
 
 
 def test_a_wait_ends_with_its_token(shared, api):

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 def keep_submitting(writer, reader, submitted, enough):
     while not enough.is_set():
         job = writer.submit("echo $XCE_JOB_ID >> runs")
-        assert job in [row["id"] for row in reader.get("/jobs", limit=50)["items"]]
+        assert job in [row["id"] for row in reader.all(limit=1000)]  # the other client may be far ahead by now
         submitted.append(job)
 
 

@@ -264,7 +264,8 @@ def test_a_body_that_is_no_submission_is_refused(api, body):
 
 def test_a_body_may_have_a_byte_order_mark_and_a_missing_one_is_named(api):
     reply = api.http.post("/jobs", content='{"command": ["true"],\r\n"name": "café"}\r\n'.encode("utf-8-sig"))
-    assert api.get(f"/jobs/{reply.json()['id']}")["name"] == "café"
+    api.wait(job := reply.json()["id"])  # or its events might fall among those of a later test
+    assert api.get(f"/jobs/{job}")["name"] == "café"
     assert api.post("/jobs", 400)["error"] == "The body is empty, but must be a JSON object."
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.api.tools import Api, connect, start_server, token
+from tests.api.tools import Api, connect, files_with, start_server, token
 from tests.faults.site import Site
 from tests.harness import PATIENCE, kill, until
 from xce.api import limits
@@ -32,7 +32,7 @@ def test_on_another_machine_it_joins_serves_tls_and_holds_no_secret(cluster):
     assert cluster.json("status")["api"] == server.url
     with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
         Api(server.url, api.token).get("/jobs")
-    assert not any(b"swordfish" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert not files_with(b"swordfish", home)
 
     refusal = cluster.xce("api", "--listen", "127.0.0.1:0", "--cert", home / "api/https.pem", status=2).stderr
     assert "a certificate and its unencrypted key" in refusal

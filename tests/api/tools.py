@@ -1,5 +1,7 @@
 import json
-from contextlib import contextmanager
+import os
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 
@@ -79,6 +81,16 @@ def start_server(cluster, *options, **settings):
     assert process.poll() is None, process.log.read_text()
     process.url = process.log.read_text().partition("listening on ")[2].split()[0]
     return process
+
+
+def files_with(text, folder):
+    """Running daemons may remove a file or a folder meanwhile."""
+    found = []
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        with suppress(FileNotFoundError):
+            if path.is_file() and text in path.read_bytes():
+                found.append(path)
+    return found
 
 
 def anonymous(url, **settings):
