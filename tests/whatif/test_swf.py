@@ -118,6 +118,14 @@ class Page(HTMLParser):
         self.text += data
 
 
+def test_a_comparison_of_different_jobs_says_so(cluster):
+    (cluster.work / "b.yaml").write_text("queues: {normal: {maximums: {cpus: 3}}}")
+    (cluster.work / "c.yaml").write_text("policy: fcfs")
+    for config, warned in (("b.yaml", True), ("c.yaml", False)):
+        shown = cluster.xce("sim", "compare", "-", "--config", config, input=LOG).stdout
+        assert ("do not run the same jobs" in shown) == warned
+
+
 def test_who_gains_and_who_loses(cluster):
     name = "<script>&.yaml"
     (cluster.work / "log").write_text(LOG)

@@ -44,6 +44,8 @@ def notes(workload: Workload, results: Sequence[Result]) -> list[str]:
             asked = " ".join(format_amount(*each) for each in (first.spec.needs | first.spec.shared).items())
             example = f"job {format_job(first.task.id, first.task.index)}, which asks for {asked}"
             lines.append(f"{under}{len(result.stuck):,} would wait for ever, such as {example}.")
+    if len({tuple(course.place for course in result.finished) for result in results}) > 1:
+        lines.append("A and B do not run the same jobs, so a shorter wait may only mean that some were left out.")
     return lines
 
 
