@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from xce.model.attempt import Attempt
-from xce.model.config import Config
+from xce.model.config import Config, Queue
 from xce.model.host import Contact, Host, HostInfo
 from xce.model.past import Site, Stint, Submission
 from xce.model.resources import Allocation, Share
@@ -99,6 +99,8 @@ def test_what_ran_at_the_start_of_a_period_takes_room_but_is_not_counted():
     workload = assemble("", site, jobs, [*past, stint(3, 5000, 5000, 6000)], 1000, 5000)
     (course,) = simulate(workload, scenario(workload, "")).finished
     assert (course.task.id, course.first_ready, course.start, course.ran) == (1, 1000, 1499, 300)
+    closed_to_ada = Config(queues={"normal": Queue(users=("bob",))})
+    assert simulate(workload, scenario(workload, "", closed_to_ada)).refused.total() == 1
 
 
 def test_a_login_host_is_no_part_of_the_capacity_and_gets_no_slots():

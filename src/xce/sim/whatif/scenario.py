@@ -71,7 +71,8 @@ class Admission:
         if (verdict := self._judged.get(key)) is None:
             verdict = self._judged[key] = self._judge(structs.replace(spec, queue=queue))
         if isinstance(verdict, str):
-            self.refused[verdict] += 1
+            if not task.carried_over:
+                self.refused[verdict] += 1
             return None
         return verdict
 
