@@ -140,6 +140,32 @@ def test_a_restore_voids_tokens_and_old_event_ids_and_replaces_the_history(clust
         list(events)
 
 
+def test_the_jobs_that_a_restore_adopted_are_listed(cluster):
+    site, first, second = Site(cluster), cluster.latch(), cluster.latch()
+    cluster.start_worker()
+    kept = cluster.submit("true", "--hold")
+    cluster.xce("backup", "saved")
+    ending, running = cluster.submit(first.wait), cluster.submit(second.wait)
+    for job in (ending, running):
+        cluster.await_state(job, "RUN")
+    address = site.kill_primary()
+    cluster.xce("restore", "saved", "--force")
+    site.start_controller(address)
+    api = Api(start_server(cluster).url, token(cluster))
+    until(lambda: api.http.get(f"/jobs/{ending}").is_success and api.http.get(f"/jobs/{running}").is_success)
+
+    def check(ids):
+        for filters in ({}, {"limit": 1}, {"name": "sh"}, {"name": "sh", "limit": 1}):
+            assert [row["id"] for row in api.all(**filters)] == ids[::-1]
+            assert [row["id"] for row in api.all(order="oldest", **filters)] == ids
+        assert [row["id"] for job in [*ids, running + 1] for row in api.all(id=job)] == ids
+
+    check([kept, ending, running])
+    first.open()
+    api.wait(ending)
+    check([kept, ending, running, api.submit(hold=True)])
+
+
 def test_the_events_go_on_past_one_of_a_job_that_a_restore_lost(cluster):
     site, latch = Site(cluster), cluster.latch()
     for name in ("one", "two"):

@@ -107,9 +107,9 @@ async def page(
     (job, index), rows = start or (limits.AMOUNT if query.newest_first else 0, 0), list[Row]()
     extent = None
     while True:
-        async with mirror.reading() as state:
+        async with mirror.reading():
             extent = extent or await mirror.archive.extent()
-            if not (ids := _stretch(state, query, job)):
+            if not (ids := _stretch(mirror, query, job)):
                 return rows, None, extent
             found, following = await _rows_among(mirror, query, ids, index * (ids.start == job), size - len(rows))
         rows += found
@@ -119,12 +119,16 @@ async def page(
         await asyncio.sleep(0)
 
 
-def _stretch(state: State, query: Query, start: int) -> range:
+def _stretch(mirror: Mirror, query: Query, start: int) -> range:
     """The ids to look among next, in the order of the list."""
+    state, adopted = mirror.state, mirror.index.adopted
     falling, skipped = query.newest_first, state.skipped_jobs.bounds
     start = min(start, state.next_job - 1) if falling else start
     if (gap := bisect_right(skipped, start)) % 2:  # a restore may have jumped over billions
-        start = skipped[gap - 1] - 1 if falling else skipped[gap]
+        if falling:
+            start = next(adopted.irange(skipped[gap - 1], start, reverse=True), skipped[gap - 1] - 1)
+        else:
+            start = next(adopted.irange(start, skipped[gap]), skipped[gap])
     ids = range(start, 0, -1) if falling else range(start, state.next_job)
     return ids[:IDS_PER_TURN] if query.is_a_search else ids
 
@@ -151,7 +155,7 @@ async def _candidates(mirror: Mirror, query: Query, ids: range, batch: int) -> A
     """The live jobs merged with the ended ones."""
     jobs, falling, way = mirror.state.jobs, query.newest_first, ids.step
     if query.id is not None:
-        if query.id in ids and query.id not in mirror.state.skipped_jobs:
+        if query.id in ids and (query.id in jobs or query.id not in mirror.state.skipped_jobs):
             yield await recall(mirror, query.id)
         return
     if query.host is not None:

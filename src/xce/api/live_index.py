@@ -36,6 +36,7 @@ class LiveIndex:
         self.stale = set(state.jobs)
         self.totals: Counter[tuple[str, str]] = Counter()  # of elements, by queue and state
         self.waiting_since: Counter[int] = Counter()  # pending elements
+        self.adopted: SortedList[int] = SortedList()  # the jobs, ended too, among the ids that a restore jumped over
         self._state = state
         self._cards: dict[int, _Card] = {}
         self._lists: defaultdict[tuple[str, str | None, str | None], SortedList[int]] = defaultdict(SortedList)
@@ -46,7 +47,7 @@ class LiveIndex:
         return job in self._cards
 
     def ended(self, job: int) -> None:
-        if job not in self._cards:
+        if job not in self._cards and job not in self._state.skipped_jobs:
             self.stale.discard(job)
 
     async def refresh(self) -> None:
@@ -65,6 +66,8 @@ class LiveIndex:
 
     def _file(self, number: int) -> None:
         job, old, new = self._state.jobs.peek(number), self._cards.pop(number, None), None
+        if job is not None and number in self._state.skipped_jobs and number not in self.adopted:
+            self.adopted.add(number)
         if job is not None and job.ended_at is None:
             since = max(job.submitted_at, job.released_at, job.dependency_met_at, job.spec.begin or 0)
             counts = tuple(views.counts(self._state, job, None).items())
