@@ -100,12 +100,11 @@ class KeeperCases:
         assert cluster.ended(job)["state"] == "EXIT"
         assert cluster.lines("went_on") == []
 
-    def test_a_resumed_shell_with_job_control_does_not_find_its_command_stopped(self, cluster, host):
+    def test_a_shell_with_job_control_never_finds_its_command_suspended(self, cluster, host):
         latch = cluster.latch()
         job, shells = submit_nested(cluster, "-m", latch.wait)
-        for pid in shells:  # one at a time, so that none sees the next one stop
-            freeze(pid)
         cluster.xce("suspend", job)
+        until(lambda: all(map(is_stopped, shells)), "every shell to stop")
         cluster.xce("resume", job)
         until(lambda: not any(map(is_stopped, shells)), "every shell to continue")
         latch.open()

@@ -18,6 +18,8 @@ from xce.worker.keeper.observations import Exit, Sample
 from xce.worker.keeper.pool import Handle
 from xce.worker.keeper.tasks import PROCESS_NAME
 
+_FREEZE_WITHIN = 10  # seconds. A parent that hangs in the kernel, or has become another user's, never stops
+
 
 @dataclass(slots=True, eq=False)
 class Family:
@@ -29,6 +31,7 @@ class Family:
     killed_at_launch: bool = False
     has_stop_notice: bool = False
     seen: set[procs.Identity] = field(default_factory=set)
+    freezing: tuple[float, set[procs.Identity]] | None = None  # by when, and those that have been told to stop
 
     def members(self, table: procs.Table) -> list[procs.Process]:
         note = self.note
@@ -61,6 +64,26 @@ class Family:
             self.killed_at_launch = True  # it hangs on one of the job's paths
             procs.send([self.note.launcher[0]], number)
         procs.send((process.pid for process in self.members(table)), number)
+
+    def freeze(self, table: procs.Table) -> None:
+        """Call it again until `freezing` is None, since a process may fork before it is stopped.
+
+        A shell with job control that sees its command stop goes on to its next line, so the command waits for it.
+        """
+        deadline, told = self.freezing or (time.monotonic() + _FREEZE_WITHIN, set())
+        members, overdue = self.members(table), time.monotonic() >= deadline
+        later: set[int] = set()
+        for process in () if overdue else members:
+            parent = table.by_pid.get(process.parent)
+            if parent and parent.identity in self.seen and (parent.pid in later or _watches(parent, process)):
+                later.add(process.pid)
+        chosen = [process for process in members if process.pid not in later]
+        procs.send((process.pid for process in chosen), signal.SIGSTOP)
+        self.freezing = None if overdue or self.seen <= told else (deadline, {each.identity for each in chosen})
+
+    def thaw(self, table: procs.Table) -> None:
+        self.freezing = None
+        self.send(signal.SIGCONT, table)
 
     def _read_note(self) -> Note | None:
         """None also if it is behind what the launcher has told us, as on a disk that fails."""
@@ -129,3 +152,8 @@ class Family:
             procs.send((process.pid for process in left_behind), signal.SIGKILL)
             return None
         return note.exit
+
+
+def _watches(parent: procs.Process, child: procs.Process) -> bool:
+    """Job control gives each command a process group of its own."""
+    return not parent.stopped and parent.session == child.session and parent.group != child.group

@@ -3,7 +3,6 @@
 import logging
 import os
 import selectors
-import signal
 import time
 from functools import cache, partial
 
@@ -28,8 +27,6 @@ from xce.worker.keeper.program import Starter
 from xce.worker.keeper.strays import Strays
 
 log = logging.getLogger(__name__)
-
-_FREEZE_PASSES = 10
 
 
 class Jobs:
@@ -154,6 +151,8 @@ class Jobs:
             self._drop(handle)
         table = cache(procs.Table)
         for attempt, family in list(self.families.items()):
+            if family.freezing:
+                family.freeze(table())
             if family.handle is None:
                 if end := family.poll(reaped, table):
                     self._end(attempt, end)
@@ -168,19 +167,10 @@ class Jobs:
                 continue
             if isinstance(order, Kill):
                 family.carry_out(order, table())
+            elif order.frozen:
+                family.freeze(table())
             else:
-                family.send(signal.SIGSTOP if order.frozen else signal.SIGCONT, table())
-        last_word = {order.attempt: order.frozen for order in orders if isinstance(order, Freeze)}
-        freezing = [
-            self.families[attempt] for attempt, frozen in last_word.items() if frozen and attempt in self.families
-        ]
-        for _ in range(_FREEZE_PASSES):  # a process may have forked before it was stopped
-            if not freezing:
-                return
-            again, before = procs.Table(), [family.seen for family in freezing]
-            for family in freezing:
-                family.send(signal.SIGSTOP, again)
-            freezing = [family for family, seen in zip(freezing, before, strict=True) if family.seen - seen]
+                family.thaw(table())
 
     def measure(self) -> dict[Attempt, Sample]:
         running = {attempt: family for attempt, family in self.families.items() if family.spawned}

@@ -26,6 +26,8 @@ class Process(NamedTuple):
     cpu_ms: int  # with the children that it has waited for
     memory: int
     name: bytes
+    group: int
+    stopped: bool
 
     @property
     def identity(self) -> Identity:
@@ -80,9 +82,9 @@ def look_up(pid: int) -> Process | None:
     fields, name = tail.split(), head.partition(b"(")[2]
     cpu_ms = sum(map(int, fields[11:15])) * 1000 // _TICKS_PER_SECOND
     zombie = fields[0] in b"ZX" and int(fields[17]) <= 1  # a main thread may exit before the others
-    return Process(
-        pid, int(fields[19]), int(fields[1]), int(fields[3]), zombie, cpu_ms, int(fields[21]) * _PAGE_BYTES, name
-    )
+    parent, group, session = map(int, fields[1:4])
+    memory, stopped = int(fields[21]) * _PAGE_BYTES, fields[0] in b"Tt"
+    return Process(pid, int(fields[19]), parent, session, zombie, cpu_ms, memory, name, group, stopped)
 
 
 def is_alive(identity: Identity) -> bool:
