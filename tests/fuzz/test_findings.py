@@ -57,6 +57,11 @@ REFUSED = {
         changed(b'"project":"","hosts":1', b'"project":"","hosts":%d' % (2**63 - 1)),
         "<= 10000 - at `JobSpec.hosts`",
     ),
+    "an exported array with endless elements": (
+        "recording-export",
+        changed(b'"pending":{"bounds":[2,4],"size":2}', b'"pending":{"bounds":[2,%d],"size":%d}' % (2**63 + 2, 2**63)),
+        "contradicts",
+    ),
     "a recorded job on endless hosts": (
         "recording-body",
         changed(b"\x12\xa0\x01\xa0", b"\x12\xa0" + msgpack.encode(2**53) + b"\xa0"),

@@ -75,7 +75,7 @@ class Player:
             if replay is None:
                 raise ValueError("no opening comes before it")
             played = replay.play(recorded)
-        except (LookupError, ValueError, *UNDECODABLE) as error:
+        except (LookupError, ValueError, ArithmeticError, *UNDECODABLE) as error:
             # Only an edited export, or another version's recording, holds events that cannot follow one another.
             segment = opening.round if opening else self.replay.first_round if self.replay else 0
             raise Unplayable(
