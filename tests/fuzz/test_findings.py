@@ -92,6 +92,10 @@ def test_a_deadline_may_be_in_any_year_that_can_be_written():
     TARGETS["script-bsub"].read(b"#BSUB -t 9999:1:1:0:0\ntrue\n")
 
 
+def test_a_warning_may_come_at_the_limit_itself():
+    TARGETS["script-sbatch"].read(b"#!/bin/sh\n#SBATCH --signal=B:USR1@0\ntrue\n")
+
+
 def test_a_blank_that_int_does_not_know_is_a_blank():
     assert parse_whole("\x1c4", 1) == 4
     assert parse_moment("3:9\x1c", written.NOW) == parse_moment("3:9", written.NOW)

@@ -77,7 +77,8 @@ def parse_warning(text: str) -> tuple[int, int, str]:
     match = re.fullmatch(r"(?i)(?:([BR]{1,2}):)?(\w+)(?:@([0-9]{1,5}))?", text.strip(), re.ASCII)
     if not match:
         raise BadInput(f"'{text}' is not a signal and a time: write it like USR1@90 or B:USR1@90.")
-    return parse_signal(match[2]), int(match[3] or 60) * 1000, "command" if "B" in (match[1] or "").upper() else "tasks"
+    before = int(match[3] or 60) * 1000 or 1  # @0 is at the limit
+    return parse_signal(match[2]), before, "command" if "B" in (match[1] or "").upper() else "tasks"
 
 
 def parse_indices(text: str) -> tuple[list[Span], int | None]:
