@@ -219,6 +219,7 @@ class Outcomes:
             finding = structs.replace(finding, reason=Reason.CANCELLED)
         if finding.reason is Reason.LAUNCH:
             true = execution is None or not execution.started
+            true = true or (self.wide.explains(finding) and self._matches(finding, execution))
         elif finding.exit_code is not None or finding.signal is not None or finding.reason is None:
             true = self._matches(finding, execution)
             true = true and (self._reason_is_true(finding, execution) or self.wide.explains(finding))

@@ -59,6 +59,7 @@ class WideAttempts:
         executions = list(filter(None, self._executions(finding.attempt).values()))
         true = {
             Reason.MEMORY: any(execution.over_memory for execution in executions),
+            Reason.LAUNCH: any(not execution.started for execution in executions),
             Reason.LOST: finding.attempt in self._lost,
         }.get(finding.reason, False)
         self._world.counts[f"seen: several hosts stopped, for {finding.reason}"] += true
